@@ -1,0 +1,1 @@
+//! Batches, outputs and saved state.

@@ -1,0 +1,1 @@
+//! Running a forward pass on threads.

@@ -1,0 +1,1 @@
+//! Arithmetic only: no allocation, no threads.

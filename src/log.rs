@@ -1,0 +1,55 @@
+//! Log lines, sent to the host's sink or else to standard error.
+
+use std::fmt::Arguments;
+use std::io::Write;
+use std::sync::{PoisonError, RwLock};
+
+/// Numbered as `ggml_log_level`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Debug = 1,
+    Info = 2,
+    Warn = 3,
+    Error = 4,
+    /// More text for the line before.
+    Continue = 5,
+}
+
+pub type Sink = fn(Level, &str);
+
+static SINK: RwLock<Option<Sink>> = RwLock::new(None);
+
+pub fn set_sink(sink: Option<Sink>) {
+    *SINK.write().unwrap_or_else(PoisonError::into_inner) = sink;
+}
+
+/// Sends `text` as it is, with no newline added.
+pub fn write(level: Level, text: &str) {
+    // Copied out so that a sink may itself replace the sink.
+    let sink = *SINK.read().unwrap_or_else(PoisonError::into_inner);
+    match sink {
+        Some(sink) => sink(level, text),
+        // A closed standard error is no reason to fail the host's call.
+        None => drop(std::io::stderr().write_all(text.as_bytes())),
+    }
+}
+
+pub fn line(level: Level, message: Arguments) {
+    write(level, &format!("{message}\n"));
+}
+
+macro_rules! log_debug {
+    ($($format:tt)*) => { $crate::log::line($crate::log::Level::Debug, format_args!($($format)*)) };
+}
+
+macro_rules! log_info {
+    ($($format:tt)*) => { $crate::log::line($crate::log::Level::Info, format_args!($($format)*)) };
+}
+
+macro_rules! log_warn {
+    ($($format:tt)*) => { $crate::log::line($crate::log::Level::Warn, format_args!($($format)*)) };
+}
+
+macro_rules! log_error {
+    ($($format:tt)*) => { $crate::log::line($crate::log::Level::Error, format_args!($($format)*)) };
+}

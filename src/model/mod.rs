@@ -1,0 +1,1 @@
+//! Loading, and what each family computes.

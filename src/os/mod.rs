@@ -1,0 +1,1 @@
+//! Mappings, pages and CPUs.
