@@ -7,6 +7,8 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+pub mod c_enum;
+pub mod ggml;
 mod guard;
 mod pointers;
 pub mod types;
