@@ -1,0 +1,52 @@
+"""Fixtures for comparing our library with upstream's. docs/testing.md describes them."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import CACHE, ROOT, STRICT, UPSTREAM_BIN, UPSTREAM_INCLUDES, UPSTREAM_SOURCE, Library, run
+
+# Tests write models with upstream's `gguf` package.
+sys.path.append(str(UPSTREAM_SOURCE / "gguf-py"))
+
+
+def _existing(path, remedy):
+    if not path.exists():
+        pytest.fail(f"{path} is missing: run {remedy}", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def harness(tmp_path_factory):
+    """The harness program, compiled against upstream's header and linked against upstream's library."""
+    _existing(UPSTREAM_BIN / "libllama.so", "scripts/build-upstream")
+    program = tmp_path_factory.mktemp("harness") / "harness"
+    sources = sorted((ROOT / "tests/harness").glob("*.c"))
+    libraries = [f"-L{UPSTREAM_BIN}", f"-Wl,-rpath,{UPSTREAM_BIN}", "-lllama", "-lggml", "-lggml-base", "-ldl", "-lm"]
+    run("cc", "-std=gnu11", "-g", "-Wl,-z,lazy,--no-as-needed", *STRICT, *UPSTREAM_INCLUDES, *sources, "-o", program, *libraries)
+    return program
+
+
+@pytest.fixture(scope="session")
+def upstream(harness):
+    return Library(UPSTREAM_BIN / "libllama.so.1", harness, preloaded=False)
+
+
+@pytest.fixture(scope="session")
+def ours(harness):
+    """The release build, or the file that LLAMA_RS_TEST_LIBRARY names."""
+    path = Path(os.environ.get("LLAMA_RS_TEST_LIBRARY") or ROOT / "target/release/libllama.so").resolve()
+    return Library(_existing(path, "cargo build --release"), harness, preloaded=True)
+
+
+@pytest.fixture(scope="session")
+def both(ours, upstream):
+    """Runs one script on each library and returns our answers and upstream's."""
+    return lambda *commands: (ours.script(*commands), upstream.script(*commands))
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """Gives the path of a model that scripts/fetch-models made, by its file or folder name."""
+    return lambda name: _existing(CACHE / "models" / name, "scripts/fetch-models")
