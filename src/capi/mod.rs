@@ -12,3 +12,4 @@ pub mod ggml;
 mod guard;
 mod pointers;
 pub mod types;
+pub mod vocab;
