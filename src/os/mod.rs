@@ -1,1 +1,3 @@
 //! Mappings, pages and CPUs.
+
+pub mod mapping;

@@ -1,0 +1,93 @@
+//! One GGUF file: its keys and where its tensors lie.
+
+mod fields;
+
+use self::fields::Fields;
+use super::store::Store;
+use super::tensor::{Layout, Place};
+use super::{Metadata, Source, TensorInfo, foreign};
+use crate::error::{Result, Within};
+use crate::quant::TensorType;
+
+const MAGIC: [u8; 4] = *b"GGUF";
+const DEFAULT_ALIGNMENT: u32 = 32;
+
+// Limits that no real file comes near. They stop a damaged count from costing time or memory.
+const MAX_KEYS: u64 = 1 << 16;
+const MAX_TENSORS: u64 = 1 << 20;
+
+/// Reads the GGUF that begins `start` bytes into the store.
+pub(super) fn read(store: Store, start: u64) -> Result<Source> {
+    let mut fields = Fields::new(&store, start);
+    if !fields.array().is_ok_and(|magic| magic == MAGIC) {
+        return Err(foreign::describe(&store, start, "a GGUF file"));
+    }
+    check_version(fields.u32()?)?;
+    let n_tensors = fields.count(MAX_TENSORS, "tensors")?;
+    let n_keys = fields.count(MAX_KEYS, "keys")?;
+
+    let mut source = Source::from_metadata(read_keys(&mut fields, n_keys)?);
+    let entries = (0..n_tensors).map(|_| read_entry(&mut fields)).collect::<Result<Vec<_>>>()?;
+
+    let alignment = source.metadata.get("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
+    ensure!(alignment.is_power_of_two(), "the alignment, {alignment}, is not a power of two");
+    let data_start = start + (fields.position() - start).next_multiple_of(alignment.into());
+    let mut extents = Vec::new();
+    for Entry { name, ty, shape, offset } in entries {
+        let aligned = offset.is_multiple_of(alignment.into());
+        ensure!(aligned && offset < 1 << 60, "tensor '{name}' has an impossible offset ({offset})");
+        let offset = data_start + offset;
+        let tensor = TensorInfo::new(name, ty, &shape, Layout::Plain(Place { store: 0, offset }))?;
+        extents.push((offset, offset + tensor.byte_len() as u64, source.tensors.len()));
+        source.insert(tensor)?;
+    }
+
+    extents.sort_unstable();
+    for (&(_, end, first), &(next_start, _, second)) in extents.iter().zip(extents.iter().skip(1)) {
+        let (first, second) = (&source.tensors[first].name, &source.tensors[second].name);
+        ensure!(end <= next_start, "the file is damaged: tensors '{first}' and '{second}' overlap");
+    }
+    store.require_len(extents.last().map_or(0, |&(_, end, _)| end))?;
+    source.stores.push(store);
+    Ok(source)
+}
+
+fn check_version(version: u32) -> Result<()> {
+    match version {
+        2 | 3 => Ok(()),
+        1 => Err(unsupported!("GGUF version 1 is obsolete: download a current file of this model")),
+        _ if (1..=3).contains(&version.swap_bytes()) => Err(unsupported!(
+            "the file has the other byte order (big-endian): download the little-endian one"
+        )),
+        _ => Err(unsupported!("GGUF version {version} is unknown: versions 2 and 3 can be read")),
+    }
+}
+
+fn read_keys(fields: &mut Fields, count: usize) -> Result<Metadata> {
+    let mut metadata = Metadata::default();
+    for _ in 0..count {
+        let key = fields.name()?;
+        ensure!(metadata.value(&key).is_none(), "key '{key}' appears twice");
+        let value = fields.value(&key).within(|| format!("key '{key}'"))?;
+        metadata.set(&key, value);
+    }
+    Ok(metadata)
+}
+
+/// A row of the file's table of tensors.
+struct Entry {
+    name: String,
+    ty: TensorType,
+    shape: Vec<u64>,
+    /// From the start of the data.
+    offset: u64,
+}
+
+fn read_entry(fields: &mut Fields) -> Result<Entry> {
+    let name = fields.name()?;
+    let n_dims = fields.u32()?;
+    ensure!(n_dims <= 4, "tensor '{name}' has {n_dims} dimensions; the limit is 4");
+    let shape = (0..n_dims).map(|_| fields.u64()).collect::<Result<_>>()?;
+    let ty = TensorType::from_id(fields.u32()?).within(|| format!("tensor '{name}'"))?;
+    Ok(Entry { name, ty, shape, offset: fields.u64()? })
+}

@@ -1,0 +1,31 @@
+//! JSON files as editors save them.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::error::{Result, Within, try_resize};
+use crate::source::foreign;
+use crate::source::store::Store;
+
+/// The largest tokenizers are an eighth of this.
+const MAX_BYTES: u64 = 256 << 20;
+
+pub fn read(path: &Path) -> Result<Value> {
+    parse(path).within(|| path.file_name().unwrap_or_default().display())
+}
+
+fn parse(path: &Path) -> Result<Value> {
+    let store = Store::open(path)?;
+    ensure!(store.len() <= MAX_BYTES, "larger than the limit of {} MiB", MAX_BYTES >> 20);
+    let mut bytes = Vec::new();
+    try_resize(&mut bytes, store.len() as usize, 0, "a JSON file")?;
+    store.read_exact_at(0, &mut bytes)?;
+    ensure!(!matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]), "it is UTF-16; save it as UTF-8");
+
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(text).map_err(|error| match text.trim_ascii_start() {
+        [b'{' | b'[', ..] => invalid!("not valid JSON: {error}"),
+        _ => foreign::describe(&store, 0, "JSON"),
+    })
+}
