@@ -11,5 +11,6 @@ pub mod c_enum;
 pub mod ggml;
 mod guard;
 mod pointers;
+pub mod sampler;
 pub mod types;
 pub mod vocab;

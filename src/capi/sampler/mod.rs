@@ -1,0 +1,5 @@
+//! Samplers.
+
+mod types;
+
+pub use types::*;
