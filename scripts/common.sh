@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# What the scripts share. Source it.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${LLAMA_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/libllama-rs}
+mkdir -p "$cache"
+cache=$(cd "$cache" && pwd)
+export root LLAMA_RS_CACHE=$cache
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "${0##*/}: $*"
+    exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+# install_packages DEBIAN_PACKAGE...
+install_packages() {
+    local as_root=()
+    has apt-get || die "please install these, which go by their Debian names here: $*"
+    if ((EUID != 0)); then
+        has sudo || die "please run as root: apt-get install $*"
+        as_root=(sudo)
+    fi
+    say "Installing $*"
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
+}
+
+# need COMMAND...: installs those that are missing.
+need() {
+    local name missing=()
+    for name; do
+        has "$name" && continue
+        case $name in
+            cargo) use_rustup ;;
+            cc | c++) missing+=(build-essential) ;;
+            curl) missing+=(curl ca-certificates) ;;
+            ninja) missing+=(ninja-build) ;;
+            *) missing+=("$name") ;;
+        esac
+    done
+    ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+}
+
+# Distributions' Rust is mostly too old, and a toolchain is the user's to choose.
+use_rustup() {
+    PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+    has cargo || die "Rust is missing: install it from https://rustup.rs"
+}
+
+# lock NAME: waits for any other script that holds NAME, and holds it until this shell ends.
+lock() {
+    local descriptor
+    exec {descriptor}>"$cache/.$1.lock"
+    flock -n "$descriptor" && return
+    say "Waiting for another run that works on $1"
+    flock "$descriptor"
+}
+
+# make_venv FOLDER REQUIREMENTS. The copy of the requirements goes in last, so it marks a finished one.
+make_venv() (
+    lock "${1##*/}"
+    cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' 2>/dev/null && exit
+    need python3
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    say "Installing Python packages in $1"
+    python3 -m venv --clear "$1"
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-cache-dir -r "$2" >&2
+    cp "$2" "$1/requirements.txt"
+)
+
+# Puts the tests' Python, with pytest and the linters, first on the PATH.
+use_test_venv() {
+    make_venv "$cache/venv" "$root/tests/requirements.txt"
+    PATH=$cache/venv/bin:$PATH
+}
