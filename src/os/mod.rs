@@ -1,3 +1,4 @@
 //! Mappings, pages and CPUs.
 
+pub mod clock;
 pub mod mapping;

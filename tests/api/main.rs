@@ -1,0 +1,4 @@
+//! Tests of the library through its C interface, on tiny models that they write themselves.
+
+mod files;
+mod support;
