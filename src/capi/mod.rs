@@ -14,3 +14,4 @@ mod pointers;
 pub mod sampler;
 pub mod types;
 pub mod vocab;
+pub mod vocab_text;

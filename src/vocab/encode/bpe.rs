@@ -1,0 +1,151 @@
+//! Byte-pair encoding: text is normalized and split into words, and each word is merged by ranked rules.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::merge_rules::MergeRules;
+use super::{Session, mark_spaces};
+use crate::error::Result;
+use crate::source::Metadata;
+use crate::vocab::bytes::{self, BYTE_LEVEL, BYTE_LEVEL_END, SPACE_MARK};
+use crate::vocab::settings::{BpeModel, Settings};
+use crate::vocab::split::names::{Habits, PreTokenizer};
+use crate::vocab::tokens::Tokens;
+use crate::vocab::unicode::{self, Char};
+
+pub struct Bpe {
+    pre: PreTokenizer,
+    rules: MergeRules,
+    /// The symbol of each low code point, which covers all that byte-level words are made of.
+    low_symbols: Vec<Option<i32>>,
+    /// Set for a token once the rules were seen to merge its text into it. Most words then cost one lookup.
+    merges_to_itself: Vec<AtomicBool>,
+    leading_space: bool,
+    drop_spaces: bool,
+    lowercase: bool,
+}
+
+impl Bpe {
+    pub fn new(metadata: &Metadata, settings: &Settings, tokens: &Tokens) -> Result<Self> {
+        const KEY: &str = "tokenizer.ggml.merges";
+        let rules = match metadata.value(KEY) {
+            None if settings.pre.has(Habits::MAY_LACK_MERGES) => MergeRules::default(),
+            _ => MergeRules::new(metadata.require(KEY)?, tokens)?,
+        };
+        let symbol = |code| rules.symbol(&unicode::utf8(code).collect::<Vec<_>>(), tokens);
+        let drop_spaces = settings.bpe_model == BpeModel::Whitespace;
+        Ok(Self {
+            pre: settings.pre,
+            low_symbols: (0..BYTE_LEVEL_END as u32).map(symbol).collect(),
+            rules,
+            merges_to_itself: (0..tokens.len()).map(|_| AtomicBool::new(false)).collect(),
+            leading_space: settings.leading_space,
+            drop_spaces,
+            lowercase: drop_spaces && settings.lowercase,
+        })
+    }
+
+    pub fn encode(&self, text: &[u8], is_first: bool, session: &mut Session) {
+        let chars = self.normalize(text, is_first);
+        let mut spelled = Vec::new();
+        for stretch in chars.split(|char| self.drop_spaces && char.is_space()) {
+            self.pre.split(stretch, &mut |word| {
+                self.spell(word, &mut spelled);
+                self.encode_word(&spelled, session);
+            });
+        }
+    }
+
+    fn normalize(&self, text: &[u8], is_first: bool) -> Vec<Char> {
+        let mut text = Cow::Borrowed(text);
+        if self.pre.has(Habits::MARKS_SPACES) {
+            text = mark_spaces(&text).into();
+        }
+        if self.leading_space && is_first && !text.starts_with(SPACE_MARK) {
+            text = [SPACE_MARK, &text].concat().into();
+        }
+        if self.pre.has(Habits::UNESCAPES_BRACKETS) {
+            text = bytes::replace(&text, "[\u{200C}".as_bytes(), b"[").into();
+            text = bytes::replace(&text, "<\u{200C}".as_bytes(), b"<").into();
+        }
+        let speech = self.pre.has(Habits::SPEECH);
+        if speech {
+            // The one character whose lowercase is two.
+            text = bytes::replace(&text, "İ".as_bytes(), "i\u{307}".as_bytes()).into();
+        }
+        let mut chars = Vec::with_capacity(text.len());
+        chars.extend(unicode::chars(&text));
+        if speech || self.lowercase {
+            chars.iter_mut().for_each(|char| *char = char.lowercase());
+        }
+        if speech {
+            chars.iter_mut().filter(|char| char.is_space()).for_each(|char| *char = Char::new(' '.into()));
+            chars.dedup_by(|one, other| one.is_space() && other.is_space());
+        }
+        chars
+    }
+
+    /// Writes a word as the vocabulary would.
+    fn spell(&self, word: &[Char], spelled: &mut Vec<u8>) {
+        spelled.clear();
+        if self.pre.has(Habits::MARKS_WORDS) && !word[0].is_any("▁\n") {
+            spelled.extend_from_slice(SPACE_MARK);
+        }
+        let byte_level = !self.pre.has(Habits::RAW_TEXT);
+        for char in word {
+            match char.ascii() {
+                Some(byte) if byte.is_ascii_graphic() => spelled.push(byte),
+                _ if byte_level => unicode::utf8(char.code)
+                    .for_each(|byte| spelled.extend(unicode::utf8(BYTE_LEVEL[usize::from(byte)].into()))),
+                _ => spelled.extend(unicode::utf8(char.code)),
+            }
+        }
+    }
+
+    fn encode_word(&self, word: &[u8], session: &mut Session) {
+        let tokens = session.tokens;
+        let whole = tokens.find(word);
+        if let Some(token) = whole.filter(|&token| self.stays_whole(token, word)) {
+            return session.output.push(token);
+        }
+        let symbol = |char: &[u8]| {
+            let low = unicode::decode_first(char).and_then(|(code, _)| self.low_symbols.get(code as usize));
+            (low.copied().unwrap_or_else(|| self.rules.symbol(char, tokens)), char.len())
+        };
+        let mut merger = std::mem::take(&mut session.merger);
+        merger.run(unicode::chunks(word).map(symbol), |left, right| self.rules.find((left.id?, right.id?)));
+        for symbol in merger.symbols() {
+            match symbol.id.and_then(|id| tokens.checked(id.into())) {
+                Some(token) => {
+                    if whole == Some(token) {
+                        self.merges_to_itself[token as usize].store(true, Relaxed);
+                    }
+                    session.output.push(token);
+                }
+                None => self.encode_stray(&word[symbol.span()], session),
+            }
+        }
+        session.merger = merger;
+    }
+
+    fn stays_whole(&self, token: i32, word: &[u8]) -> bool {
+        self.pre.has(Habits::WHOLE_WORDS)
+            || self.merges_to_itself[token as usize].load(Relaxed)
+            || self.pre.has(Habits::WHOLE_NEWLINES) && word.iter().all(|&byte| byte == b'\n')
+    }
+
+    /// Spells a symbol that is no token by its bytes, leaving out those that have no token either.
+    fn encode_stray(&self, text: &[u8], session: &mut Session) {
+        if self.pre.has(Habits::SPEECH) {
+            return session.push(None);
+        }
+        let raw = self.pre.has(Habits::RAW_TEXT);
+        for &byte in text {
+            match if raw { session.tokens.find(bytes::byte_name(byte)) } else { session.tokens.find([byte]) }
+            {
+                Some(token) => session.output.push(token),
+                None => session.skipped += 1,
+            }
+        }
+    }
+}

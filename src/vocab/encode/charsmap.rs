@@ -1,0 +1,64 @@
+//! SentencePiece's compiled normalization rules: a Darts-clone double-array trie over the strings to replace,
+//! whose values are offsets into a block of C strings.
+
+use std::ffi::CStr;
+
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+struct Unit(u32);
+
+impl Unit {
+    /// The top bit marks a unit that holds a value, so that no byte matches it.
+    fn label(self) -> u32 {
+        self.0 & 0x8000_00FF
+    }
+
+    fn ends_a_key(self) -> bool {
+        self.0 & 1 << 8 != 0
+    }
+
+    fn offset(self) -> usize {
+        (self.0 as usize >> 10) << if self.0 & 1 << 9 == 0 { 0 } else { 8 }
+    }
+
+    fn value(self) -> usize {
+        self.0 as usize & 0x7FFF_FFFF
+    }
+}
+
+#[derive(Default)]
+pub struct CharsMap {
+    units: Vec<Unit>,
+    replacements: Vec<u8>,
+}
+
+impl CharsMap {
+    pub fn parse(blob: &[u8]) -> Result<Self> {
+        let parts = blob
+            .split_first_chunk()
+            .and_then(|(size, rest)| rest.split_at_checked(u32::from_le_bytes(*size) as usize));
+        let (units, replacements) =
+            parts.ok_or_else(|| invalid!("the tokenizer's precompiled_charsmap is cut short"))?;
+        let units = units.as_chunks().0.iter().map(|&unit| Unit(u32::from_le_bytes(unit))).collect();
+        Ok(Self { units, replacements: replacements.to_vec() })
+    }
+
+    /// The replacement for the longest start of the text that has one, and the length of that start.
+    /// A rule that points outside the map does not apply.
+    pub fn longest_rule(&self, text: &[u8]) -> Option<(&[u8], usize)> {
+        let mut at = self.units.first()?.offset();
+        let mut longest = None;
+        for (&byte, len) in text.iter().take_while(|&&byte| byte != 0).zip(1..) {
+            at ^= usize::from(byte);
+            let Some(unit) = self.units.get(at).filter(|unit| unit.label() == u32::from(byte)) else { break };
+            at ^= unit.offset();
+            if unit.ends_a_key() {
+                longest = Some((at, len));
+            }
+        }
+        let (leaf, len) = longest?;
+        let replacement = self.replacements.get(self.units.get(leaf)?.value()..)?;
+        Some((CStr::from_bytes_until_nul(replacement).ok()?.to_bytes(), len))
+    }
+}

@@ -1,0 +1,97 @@
+//! PLaMo 2 and 3: the cut with the highest score, found from the end, with bytes for unknown characters.
+
+use super::Session;
+use crate::error::Result;
+use crate::vocab::bytes;
+use crate::vocab::settings::{Kind, Settings};
+use crate::vocab::split::{self, Stage, patterns};
+use crate::vocab::tokens::{Attributes, Tokens};
+use crate::vocab::trie::Trie;
+use crate::vocab::unicode::{self, Char};
+
+/// Scores are compared as whole multiples of the inverse of this.
+const SCORE_SCALE: f64 = 1e4;
+const UNKNOWN_SCORE: i64 = -10_000_000;
+/// Tokens that score this or less are never chosen.
+const FORBIDDEN_SCORE: i64 = 2 * UNKNOWN_SCORE;
+
+/// No token of PLaMo 3 crosses the edges of these.
+const SEGMENTS: &[Stage] = &[patterns::plamo_tags, patterns::plamo_repeats];
+/// PLaMo 3 cuts at this character and drops it.
+const BOUNDARY: char = '\u{EE00}';
+
+pub struct Plamo {
+    pieces: Trie,
+    byte_tokens: Vec<i32>,
+    is_version_3: bool,
+}
+
+/// The best way from a position to the end.
+#[derive(Clone, Copy)]
+struct Step {
+    score: i64,
+    len: usize,
+    token: Option<i32>,
+}
+
+impl Plamo {
+    pub fn new(settings: &Settings, tokens: &Tokens) -> Result<Self> {
+        let byte_token =
+            |name| tokens.find(&name).ok_or_else(|| invalid!("the vocabulary lacks the token {name}"));
+        let is_piece = |&(id, _): &(i32, _)| {
+            !tokens.attributes(id).contains(Attributes::BYTE)
+                && tokens.score(id).is_finite()
+                && scaled_score(id, tokens) > FORBIDDEN_SCORE
+        };
+        Ok(Self {
+            pieces: Trie::new(tokens.iter().filter(is_piece)),
+            byte_tokens: (0..=255).map(bytes::byte_name).map(byte_token).collect::<Result<_>>()?,
+            is_version_3: settings.kind == Kind::Plamo3,
+        })
+    }
+
+    pub fn encode(&self, text: &[u8], session: &mut Session) {
+        if !self.is_version_3 {
+            let text = text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text);
+            return self.encode_segment(unicode::code_points(text), session);
+        }
+        let chars: Vec<Char> = unicode::chars(text).collect();
+        split::run(SEGMENTS, &chars, &mut |segment| {
+            for part in segment.split(|char| char.is(BOUNDARY)) {
+                self.encode_segment(part.iter().map(|char| char.code), session);
+            }
+        });
+    }
+
+    fn encode_segment(&self, codes: impl Iterator<Item = u32>, session: &mut Session) {
+        let text: Vec<u8> = codes.flat_map(unicode::utf8).collect();
+        // `None` inside a character.
+        let mut steps = vec![None; text.len() + 1];
+        steps[text.len()] = Some(Step { score: 0, len: 0, token: None });
+        for at in (0..text.len()).rev() {
+            let Some((_, char_len)) = unicode::decode_first(&text[at..]) else { continue };
+            let step =
+                |token, len: usize, gain| Some(Step { score: steps[at + len]?.score + gain, len, token });
+            let pieces = self.pieces.prefixes(&text[at..]);
+            let known = pieces.filter_map(|(id, len)| step(Some(id), len, scaled_score(id, session.tokens)));
+            // Of equals the last wins, which is the longest.
+            steps[at] =
+                step(None, char_len, UNKNOWN_SCORE).into_iter().chain(known).max_by_key(|step| step.score);
+        }
+        let mut at = 0;
+        while let Some(Step { len: len @ 1.., token, .. }) = steps[at] {
+            match token {
+                Some(token) => session.output.push(token),
+                None => session
+                    .output
+                    .extend(text[at..at + len].iter().map(|&byte| self.byte_tokens[usize::from(byte)])),
+            }
+            at += len;
+        }
+    }
+}
+
+fn scaled_score(token: i32, tokens: &Tokens) -> i64 {
+    // Narrowed so that no sum can overflow.
+    i64::from((f64::from(tokens.score(token)) * SCORE_SCALE).round() as i32)
+}

@@ -1,0 +1,67 @@
+//! SentencePiece's BPE: any two neighbours that spell a token merge, the highest score first.
+
+use super::merge::Merge;
+use super::{Session, mark_spaces};
+use crate::vocab::bytes::{self, SPACE_MARK};
+use crate::vocab::settings::Settings;
+use crate::vocab::tokens::Tokens;
+use crate::vocab::unicode;
+
+pub struct SentencePiece {
+    space_prefix: bool,
+    byte_tokens: Vec<Option<i32>>,
+}
+
+impl SentencePiece {
+    pub fn new(settings: &Settings, tokens: &Tokens) -> Self {
+        let byte_tokens = (0..=255).map(|byte| byte_token(byte, tokens)).collect();
+        Self { space_prefix: settings.space_prefix, byte_tokens }
+    }
+
+    pub fn encode(&self, text: &[u8], session: &mut Session) {
+        let tokens = session.tokens;
+        let text = [if self.space_prefix { SPACE_MARK } else { b"" }, &mark_spaces(text)].concat();
+        let mut merger = std::mem::take(&mut session.merger);
+        merger.run(unicode::chunks(&text).map(|char| (None, char.len())), |left, right| {
+            let id = tokens.find(&text[left.span().start..right.span().end])?;
+            Some(Merge { cost: cost(tokens.score(id)), id })
+        });
+        for symbol in merger.symbols() {
+            let text = &text[symbol.span()];
+            let as_bytes = text.iter().map(|&byte| self.byte_tokens[usize::from(byte)]);
+            match symbol.id.or_else(|| tokens.find(text)) {
+                None if as_bytes.clone().all(|token| token.is_some()) => {
+                    session.output.extend(as_bytes.flatten())
+                }
+                token => session.push(token),
+            }
+        }
+        session.merger = merger;
+    }
+}
+
+pub fn byte_token(byte: u8, tokens: &Tokens) -> Option<i32> {
+    tokens.find(bytes::byte_name(byte)).or_else(|| tokens.find([byte]))
+}
+
+/// An integer that falls as the score rises.
+fn cost(score: f32) -> u32 {
+    // Adding zero makes the two zeros one.
+    let bits = (score + 0.0).to_bits();
+    if bits >> 31 == 1 { bits } else { !bits & u32::MAX >> 1 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cost;
+
+    #[test]
+    fn cost_orders_scores_backwards() {
+        assert!(
+            [f32::INFINITY, 2.0, 1e-9, 0.0, -1e-9, -2.0, f32::NEG_INFINITY]
+                .map(cost)
+                .is_sorted_by(|a, b| a < b)
+        );
+        assert_eq!(cost(0.0), cost(-0.0));
+    }
+}

@@ -1,0 +1,121 @@
+//! SentencePiece's unigram model, as in T5 and XLM-RoBERTa: the cut whose tokens' scores add up highest.
+
+use std::borrow::Cow;
+
+use super::Session;
+use super::charsmap::CharsMap;
+use crate::error::Result;
+use crate::source::Metadata;
+use crate::vocab::bytes::SPACE_MARK;
+use crate::vocab::settings::Settings;
+use crate::vocab::tokens::{Attributes, Tokens};
+use crate::vocab::trie::Trie;
+use crate::vocab::unicode;
+
+/// How far below the worst token a character without a token scores.
+const UNKNOWN_PENALTY: f32 = 10.0;
+
+pub struct Unigram {
+    pieces: Trie,
+    /// Exempt from normalization.
+    user_defined: Trie,
+    rules: CharsMap,
+    unknown_score: f32,
+    compose: bool,
+    space_prefix: bool,
+    collapse_spaces: bool,
+}
+
+/// The best way found to reach a position.
+#[derive(Clone, Copy)]
+struct Step {
+    score: f64,
+    from: usize,
+    token: Option<i32>,
+}
+
+impl Unigram {
+    pub fn new(metadata: &Metadata, settings: &Settings, tokens: &Tokens) -> Result<Self> {
+        let rules = metadata.get("tokenizer.ggml.precompiled_charsmap")?.map(CharsMap::parse).transpose()?;
+        let worst = tokens.with(Attributes::NORMAL).map(|(id, _)| tokens.score(id)).fold(f32::MAX, f32::min);
+        Ok(Self {
+            pieces: Trie::new(
+                tokens.with(Attributes::NORMAL | Attributes::USER_DEFINED | Attributes::UNUSED),
+            ),
+            user_defined: Trie::new(tokens.with(Attributes::USER_DEFINED)),
+            rules: rules.unwrap_or_default(),
+            unknown_score: worst - UNKNOWN_PENALTY,
+            compose: settings.compose,
+            space_prefix: settings.space_prefix,
+            collapse_spaces: settings.collapse_spaces,
+        })
+    }
+
+    pub fn encode(&self, text: &[u8], session: &mut Session) {
+        let text = if self.compose { Cow::Owned(unicode::compose(text)) } else { Cow::Borrowed(text) };
+        let text = self.mark_words(&self.apply_rules(&text));
+        let steps = self.best_steps(&text, session.tokens);
+        let ends =
+            std::iter::successors(Some(text.len()), |&end| Some(steps[end].from)).take_while(|&end| end > 0);
+        let mut backwards: Vec<_> = ends.map(|end| steps[end].token.or(session.unknown)).collect();
+        backwards.dedup_by(|one, other| one == other && *one == session.unknown);
+        backwards.into_iter().rev().for_each(|token| session.push(token));
+    }
+
+    fn apply_rules(&self, mut text: &[u8]) -> Vec<u8> {
+        let mut normalized = Vec::with_capacity(text.len());
+        while !text.is_empty() {
+            let unchanged = |len| (&text[..len], len);
+            // llama.cpp exempts even the beginning of a user-defined token.
+            let exempt = Some(self.user_defined.walk(text).count()).filter(|&len| len > 0);
+            let (replacement, len) = (exempt.map(unchanged))
+                .or_else(|| self.rules.longest_rule(text))
+                .or_else(|| unicode::decode_first(text).map(|(_, len)| unchanged(len)))
+                .unwrap_or(("\u{FFFD}".as_bytes(), 1));
+            normalized.extend_from_slice(replacement);
+            text = &text[len..];
+        }
+        normalized
+    }
+
+    fn mark_words(&self, text: &[u8]) -> Vec<u8> {
+        let mut marked = Vec::with_capacity(text.len());
+        let mut prefix_due = self.space_prefix;
+        for (index, word) in text.split(|&byte| byte == b' ').enumerate() {
+            if index > 0 && !self.collapse_spaces {
+                marked.extend_from_slice(SPACE_MARK);
+            }
+            if !word.is_empty() && (std::mem::take(&mut prefix_due) || self.collapse_spaces) {
+                marked.extend_from_slice(SPACE_MARK);
+            }
+            marked.extend_from_slice(word);
+        }
+        marked
+    }
+
+    fn best_steps(&self, text: &[u8], tokens: &Tokens) -> Vec<Step> {
+        let mut steps = vec![Step { score: f64::MIN, from: 0, token: None }; text.len() + 1];
+        steps[0].score = 0.0;
+        let mut from = 0;
+        for char in unicode::chunks(text) {
+            let reached = steps[from].score;
+            let mut offer = |token, len: usize, gain: f32| {
+                let score = reached + f64::from(gain);
+                if score > steps[from + len].score {
+                    steps[from + len] = Step { score, from, token };
+                }
+            };
+            let mut char_is_known = false;
+            for (token, len) in self.pieces.prefixes(&text[from..]) {
+                let favoured = tokens.attributes(token).contains(Attributes::USER_DEFINED);
+                offer(Some(token), len, if favoured { 0.0 } else { tokens.score(token) });
+                char_is_known |= len == char.len();
+            }
+            if !char_is_known {
+                offer(None, char.len(), self.unknown_score);
+            }
+            from += char.len();
+        }
+        steps
+    }
+}

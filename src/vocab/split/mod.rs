@@ -1,0 +1,29 @@
+//! Pre-tokenizers, which cut text into the words that BPE merges within.
+//!
+//! Models define theirs as regular expressions, applied one after the other. Here each is a function over the
+//! few parts that they all share. None backtracks or recurses, so time is linear and the stack stays small.
+
+pub mod names;
+mod parts;
+pub mod patterns;
+mod scripts;
+#[cfg(test)]
+mod tests;
+
+use super::unicode::Char;
+
+/// Receives pieces of text in order. None is empty.
+pub type Sink<'a> = &'a mut dyn FnMut(&[Char]);
+
+/// Cuts a text that is not empty into pieces.
+pub type Stage = fn(&[Char], Sink);
+
+/// Each stage cuts the pieces of the one before.
+pub fn run(stages: &[Stage], text: &[Char], sink: Sink) {
+    match stages {
+        _ if text.is_empty() => {}
+        [] => sink(text),
+        [last] => last(text, sink),
+        [first, rest @ ..] => first(text, &mut |piece| run(rest, piece, sink)),
+    }
+}
