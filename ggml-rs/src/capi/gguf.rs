@@ -1,0 +1,154 @@
+//! The reading half of `gguf.h`. Where stock ggml aborts, on a bad id or the wrong type, these log and return
+//! zero, NULL or an empty string.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::ptr;
+
+use super::log::guard;
+use super::pointers::{path, slice, text};
+use crate::error::{Result, Within};
+use crate::gguf::{ARRAY, Header, Pair, STRING, Tensor, VALUE_TYPES};
+
+const GGUF_TYPE_COUNT: u32 = VALUE_TYPES.len() as u32;
+const GGML_TYPE_COUNT: u32 = 44;
+
+/// A `const struct gguf_context *`.
+type Context<'a> = Option<&'a Header>;
+
+#[repr(C)]
+struct gguf_init_params {
+    no_alloc: bool,
+    ctx: *mut c_void,
+}
+
+fn init(input: impl Read, params: &gguf_init_params) -> Result<Option<Box<Header>>> {
+    if !params.ctx.is_null() {
+        return Err(unsupported!("only metadata can be read: gguf_init_params.ctx must be NULL"));
+    }
+    Header::read(input).map(|header| Some(Box::new(header)))
+}
+
+fn header(ctx: Context<'_>) -> Result<&Header> {
+    ctx.ok_or_else(|| invalid!("the gguf_context is NULL"))
+}
+
+fn item<'a, T>(items: &'a [T], id: i64, what: &str) -> Result<&'a T> {
+    usize::try_from(id).ok().and_then(|at| items.get(at)).ok_or_else(|| invalid!("no {what} has the id {id}"))
+}
+
+fn pair(ctx: Context<'_>, id: i64) -> Result<&Pair> {
+    item(&header(ctx)?.pairs, id, "key")
+}
+
+fn tensor(ctx: Context<'_>, id: i64) -> Result<&Tensor> {
+    item(&header(ctx)?.tensors, id, "tensor")
+}
+
+unsafe fn find<'a>(mut names: impl Iterator<Item = &'a CStr>, wanted: *const c_char) -> Result<i64> {
+    // SAFETY: the caller's contract.
+    let wanted = unsafe { text(wanted, "the name") }?;
+    Ok(names.position(|name| name.to_bytes() == wanted).map_or(-1, |at| at as i64))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gguf_init_from_file(
+    fname: *const c_char,
+    params: gguf_init_params,
+) -> Option<Box<Header>> {
+    guard(None, || {
+        // SAFETY: the caller's contract.
+        let path = unsafe { path(fname, "fname") }?;
+        let file = File::open(path).within(|| path.display())?;
+        init(BufReader::new(file), &params).within(|| path.display())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gguf_init_from_buffer(
+    data: *const u8,
+    size: usize,
+    params: gguf_init_params,
+) -> Option<Box<Header>> {
+    // SAFETY: the caller's contract.
+    guard(None, || init(unsafe { slice(data, size, "data") }?, &params))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gguf_free(ctx: Option<Box<Header>>) {
+    drop(ctx);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gguf_type_name(ty: u32) -> *const c_char {
+    VALUE_TYPES.get(ty as usize).map_or(ptr::null(), |(name, _)| name.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gguf_find_key(ctx: Context, key: *const c_char) -> i64 {
+    // SAFETY: the caller's contract.
+    guard(-1, || unsafe { find(header(ctx)?.pairs.iter().map(|pair| &*pair.key), key) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gguf_find_tensor(ctx: Context, name: *const c_char) -> i64 {
+    // SAFETY: the caller's contract.
+    guard(-1, || unsafe { find(header(ctx)?.tensors.iter().map(|tensor| &*tensor.name), name) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gguf_get_arr_str(ctx: Context, key_id: i64, index: usize) -> *const c_char {
+    guard(c"", || pair(ctx, key_id)?.string(index)).as_ptr()
+}
+
+/// `name(item = lookup(arguments)) -> type, failure => value;`
+macro_rules! getters {
+    ($($name:ident($item:ident = $lookup:ident($($id:ident)?)) -> $type:ty, $failure:expr => $value:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(ctx: Context $(, $id: i64)?) -> $type {
+            guard($failure, || {
+                let $item = $lookup(ctx $(, $id)?)?;
+                Ok($value)
+            })
+        }
+    )*};
+}
+
+getters! {
+    gguf_get_version(it = header()) -> u32, 0 => it.version;
+    gguf_get_alignment(it = header()) -> usize, 0 => it.alignment;
+    gguf_get_data_offset(it = header()) -> usize, 0 => it.data_offset;
+    gguf_get_n_kv(it = header()) -> i64, 0 => it.pairs.len() as i64;
+    gguf_get_n_tensors(it = header()) -> i64, 0 => it.tensors.len() as i64;
+
+    gguf_get_key(it = pair(id)) -> *const c_char, c"".as_ptr() => it.key.as_ptr();
+    gguf_get_kv_type(it = pair(id)) -> u32, GGUF_TYPE_COUNT => if it.is_array { ARRAY } else { it.element_type };
+    gguf_get_arr_type(it = pair(id)) -> u32, GGUF_TYPE_COUNT => it.element_type;
+    gguf_get_arr_n(it = pair(id)) -> usize, 0 => it.len;
+    gguf_get_arr_data(it = pair(id)) -> *const u64, ptr::null() => numbers(it)?;
+    gguf_get_val_data(it = pair(id)) -> *const u64, ptr::null() => numbers(it)?;
+    gguf_get_val_str(it = pair(id)) -> *const c_char, c"".as_ptr() => it.string(0)?.as_ptr();
+    gguf_get_val_bool(it = pair(id)) -> bool, false => it.number::<u8>(c"bool")? != 0;
+    gguf_get_val_u8(it = pair(id)) -> u8, 0 => it.number(c"u8")?;
+    gguf_get_val_i8(it = pair(id)) -> i8, 0 => it.number(c"i8")?;
+    gguf_get_val_u16(it = pair(id)) -> u16, 0 => it.number(c"u16")?;
+    gguf_get_val_i16(it = pair(id)) -> i16, 0 => it.number(c"i16")?;
+    gguf_get_val_u32(it = pair(id)) -> u32, 0 => it.number(c"u32")?;
+    gguf_get_val_i32(it = pair(id)) -> i32, 0 => it.number(c"i32")?;
+    gguf_get_val_u64(it = pair(id)) -> u64, 0 => it.number(c"u64")?;
+    gguf_get_val_i64(it = pair(id)) -> i64, 0 => it.number(c"i64")?;
+    gguf_get_val_f32(it = pair(id)) -> f32, 0.0 => it.number(c"f32")?;
+    gguf_get_val_f64(it = pair(id)) -> f64, 0.0 => it.number(c"f64")?;
+
+    gguf_get_tensor_name(it = tensor(id)) -> *const c_char, c"".as_ptr() => it.name.as_ptr();
+    gguf_get_tensor_ne(it = tensor(id)) -> *const i64, ptr::null() => it.dims.as_ptr();
+    gguf_get_tensor_type(it = tensor(id)) -> u32, GGML_TYPE_COUNT => it.ty as u32;
+    gguf_get_tensor_offset(it = tensor(id)) -> usize, 0 => it.offset;
+    gguf_get_tensor_size(it = tensor(id)) -> usize, 0 => it.size;
+}
+
+fn numbers(pair: &Pair) -> Result<*const u64> {
+    ensure!(pair.element_type != STRING, "key {:?} holds strings, not numbers", pair.key);
+    Ok(pair.numbers.as_ptr())
+}
