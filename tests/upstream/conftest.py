@@ -1,11 +1,12 @@
 """Fixtures for comparing our library with upstream's. docs/testing.md describes them."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import CACHE, ROOT, STRICT, UPSTREAM_BIN, UPSTREAM_INCLUDES, UPSTREAM_SOURCE, Library, run
+from support import CACHE, ROOT, STRICT, UPSTREAM_BIN, UPSTREAM_INCLUDES, UPSTREAM_SOURCE, Library, cmake_build, run
 
 # Tests write models with upstream's `gguf` package.
 sys.path.append(str(UPSTREAM_SOURCE / "gguf-py"))
@@ -24,7 +25,18 @@ def harness(tmp_path_factory):
     program = tmp_path_factory.mktemp("harness") / "harness"
     sources = sorted((ROOT / "tests/harness").glob("*.c"))
     libraries = [f"-L{UPSTREAM_BIN}", f"-Wl,-rpath,{UPSTREAM_BIN}", "-lllama", "-lggml", "-lggml-base", "-ldl", "-lm"]
-    run("cc", "-std=gnu11", "-g", "-Wl,-z,lazy,--no-as-needed", *STRICT, *UPSTREAM_INCLUDES, *sources, "-o", program, *libraries)
+    run(
+        "cc",
+        "-std=gnu11",
+        "-g",
+        "-Wl,-z,lazy,--no-as-needed",
+        *STRICT,
+        *UPSTREAM_INCLUDES,
+        *sources,
+        "-o",
+        program,
+        *libraries,
+    )
     return program
 
 
@@ -36,7 +48,8 @@ def upstream(harness):
 @pytest.fixture(scope="session")
 def ours(harness):
     """The release build, or the file that LLAMA_RS_TEST_LIBRARY names."""
-    path = Path(os.environ.get("LLAMA_RS_TEST_LIBRARY") or ROOT / "target/release/libllama.so").resolve()
+    release = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target") / "release/libllama.so"
+    path = Path(os.environ.get("LLAMA_RS_TEST_LIBRARY") or release).resolve()
     return Library(_existing(path, "cargo build --release"), harness, preloaded=True)
 
 
@@ -50,3 +63,20 @@ def both(ours, upstream):
 def real_model():
     """Gives the path of a model that scripts/fetch-models made, by its file or folder name."""
     return lambda name: _existing(CACHE / "models" / name, "scripts/fetch-models")
+
+
+@pytest.fixture(scope="session")
+def cargo_options(ours):
+    """Makes CMake reuse the build of ours that is under test."""
+    profile = ours.path.parent.name.replace("debug", "dev")
+    return [f"-DLLAMA_RS_CARGO_TARGET_DIR={ours.path.parents[1]}", f"-DLLAMA_RS_CARGO_PROFILE={profile}"]
+
+
+@pytest.fixture(scope="session")
+def prefix(cargo_options, tmp_path_factory):
+    """An installation that was moved afterwards, and whose build folder is gone."""
+    folder = tmp_path_factory.mktemp("install")
+    cmake_build(ROOT, folder / "build", *cargo_options)
+    run("cmake", "--install", folder / "build", "--prefix", folder / "first")
+    shutil.rmtree(folder / "build")
+    return (folder / "first").rename(folder / "moved")

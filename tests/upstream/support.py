@@ -37,6 +37,12 @@ def run(*command, check=True, env=None, input="", **options):
     return done
 
 
+def cmake_build(source, folder, *options):
+    flags = [f"-DCMAKE_{language}_FLAGS={' '.join(STRICT)}" for language in ("C", "CXX")]
+    run("cmake", "-S", source, "-B", folder, *flags, *options)
+    run("cmake", "--build", folder)
+
+
 def _encode(argument):
     """A list stands for its items, a dict for FIELD=VALUE arguments."""
     if isinstance(argument, dict):
