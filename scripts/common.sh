@@ -52,14 +52,15 @@ use_rustup() {
     has cargo || die "Rust is missing: install it from https://rustup.rs"
 }
 
-# lock NAME: waits for any other script that holds NAME, and holds it until this shell ends.
+# lock NAME: waits for any other script that holds NAME, and holds it until `unlock` or the end of this shell.
 lock() {
-    local descriptor
-    exec {descriptor}>"$cache/.$1.lock"
-    flock -n "$descriptor" && return
+    exec {held_lock}>"$cache/.$1.lock"
+    flock -n "$held_lock" && return
     say "Waiting for another run that works on $1"
-    flock "$descriptor"
+    flock "$held_lock"
 }
+
+unlock() { exec {held_lock}>&-; }
 
 # make_venv FOLDER REQUIREMENTS. The copy of the requirements goes in last, so it marks a finished one.
 make_venv() (
