@@ -13,7 +13,10 @@ pub(super) fn open(folder: &Path) -> Result<Source> {
         files.iter().map(PathBuf::as_path).filter(matches).collect()
     };
     let (safetensors, ggufs) = (with_extension("safetensors"), with_extension("gguf"));
-    if !safetensors.is_empty() || ggufs.is_empty() && folder.join("config.json").exists() {
+    let (has_config, has_weights) = (folder.join("config.json").exists(), !safetensors.is_empty());
+    // Repositories of GGUF files often keep a config.json too.
+    let is_hf = if ggufs.is_empty() { has_config || has_weights } else { has_config && has_weights };
+    if is_hf {
         return hf::open(folder, &safetensors).within(|| folder.display());
     }
 

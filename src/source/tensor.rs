@@ -29,7 +29,7 @@ pub(super) enum Layout {
     /// The rows in order.
     Plain(Place),
     /// Each head stores the first row of all its rotary pairs, then the second; GGUF keeps a pair together.
-    SplitPairs { start: Place, head_rows: usize },
+    SplitPairs { start: Place, head_rows: usize, row_bytes: usize },
     /// Equal parts, such as one for each expert.
     Stacked(Vec<Place>),
 }
@@ -67,8 +67,7 @@ impl TensorInfo {
         let advance = |start: &Place, by: usize| Place { offset: start.offset + by as u64, ..*start };
         match &self.layout {
             Layout::Plain(start) => (advance(start, offset), self.byte_len() - offset),
-            Layout::SplitPairs { start, head_rows } => {
-                let row_bytes = self.ty.row_bytes(self.dims[0]);
+            Layout::SplitPairs { start, head_rows, row_bytes } => {
                 let (row, within) = (offset / row_bytes, offset % row_bytes);
                 let in_head = row % head_rows;
                 let stored = row - in_head + in_head % 2 * (head_rows / 2) + in_head / 2;

@@ -17,7 +17,7 @@ fn model() -> Gguf {
 }
 
 #[track_caller]
-fn assert_holds(source: &Source, file: &Gguf) {
+pub fn assert_holds(source: &Source, file: &Gguf) {
     assert_eq!(source.tensors.len(), file.tensors.len());
     for expected in &file.tensors {
         let tensor = source.tensor(&expected.name).unwrap();

@@ -1,4 +1,5 @@
 //! Tests of the library through its C interface, on tiny models that they write themselves.
 
 mod files;
+mod folders;
 mod support;

@@ -7,7 +7,7 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use gguf::Gguf;
+pub use gguf::{Gguf, Tensor};
 pub use tiny::{Random, Tiny};
 
 pub fn c_path(path: &Path) -> CString {

@@ -1,0 +1,272 @@
+//! Hugging Face folders: they must look like the converted GGUF, or be refused with their cause.
+
+use std::fs;
+use std::path::Path;
+
+use llama::source::{Access, Source};
+use serde_json::{Map, Value, json};
+use tempfile::{TempDir, tempdir};
+
+use crate::files::{assert_holds, assert_refused};
+use crate::support::{Tensor, Tiny};
+
+const NAMES: [(&str, &str); 18] = [
+    ("token_embd.", "model.embed_tokens."),
+    ("output_norm.", "model.norm."),
+    ("attn_output.", "self_attn.o_proj."),
+    ("output.", "lm_head."),
+    ("attn_norm.", "input_layernorm."),
+    ("ffn_norm.", "post_attention_layernorm."),
+    ("attn_q.", "self_attn.q_proj."),
+    ("attn_k.", "self_attn.k_proj."),
+    ("attn_v.", "self_attn.v_proj."),
+    ("attn_q_norm.", "self_attn.q_norm."),
+    ("attn_k_norm.", "self_attn.k_norm."),
+    ("ffn_gate.", "mlp.gate_proj."),
+    ("ffn_up.", "mlp.up_proj."),
+    ("ffn_down.", "mlp.down_proj."),
+    ("ffn_gate_inp.", "mlp.gate."),
+    ("ffn_gate_exps.", "mlp.experts.#.gate_proj."),
+    ("ffn_up_exps.", "mlp.experts.#.up_proj."),
+    ("ffn_down_exps.", "mlp.experts.#.down_proj."),
+];
+
+/// Undoes what the converter does to the tensors of a tiny model.
+fn unconverted(tiny: &Tiny, tensors: Vec<Tensor>) -> Vec<Tensor> {
+    let mut stored = Vec::new();
+    for Tensor { name, type_id, mut dims, mut data } in tensors {
+        if tiny.architecture == "llama" && (name.contains("attn_q.") || name.contains("attn_k.")) {
+            let rows: Vec<_> = data.chunks(data.len() / dims[dims.len() - 1]).collect();
+            let evens_then_odds = |head: &[&[u8]]| {
+                [0, 1]
+                    .map(|first| head[first..].iter().step_by(2).copied().collect::<Vec<_>>().concat())
+                    .concat()
+            };
+            data = rows.chunks(tiny.head_dim).flat_map(evens_then_odds).collect();
+        }
+        let (from, to) = NAMES.iter().find(|(from, _)| name.contains(from)).unwrap();
+        let name = name.replace("blk.", "model.layers.").replace(from, to);
+        let parts = if name.contains('#') { dims.pop().unwrap() } else { 1 };
+        for (index, part) in data.chunks(data.len() / parts).enumerate() {
+            let name = name.replace('#', &index.to_string());
+            stored.push(Tensor { name, type_id, dims: dims.clone(), data: part.to_vec() });
+        }
+    }
+    stored
+}
+
+fn safetensors(tensors: &[Tensor]) -> Vec<u8> {
+    let (mut table, mut data) = (json!({"__metadata__": {"format": "pt"}}), Vec::new());
+    for tensor in tensors {
+        let shape: Vec<_> = tensor.dims.iter().rev().collect();
+        let dtype = if tensor.type_id == 0 { "F32" } else { "I32" };
+        let offsets = [data.len(), data.len() + tensor.data.len()];
+        table[&tensor.name] = json!({"dtype": dtype, "shape": shape, "data_offsets": offsets});
+        data.extend(&tensor.data);
+    }
+    let table = table.to_string();
+    [&(table.len() as u64).to_le_bytes(), table.as_bytes(), &data].concat()
+}
+
+struct Folder {
+    config: Value,
+    tensors: Vec<Tensor>,
+}
+
+impl Folder {
+    fn new(tiny: &Tiny) -> Self {
+        let mut config = json!({
+            "model_type": tiny.architecture.replace("moe", "_moe"),
+            "vocab_size": tiny.n_vocab,
+            "max_position_embeddings": tiny.n_ctx_train,
+            "hidden_size": tiny.n_embd(),
+            "intermediate_size": tiny.n_ff,
+            "num_hidden_layers": tiny.n_layer,
+            "num_attention_heads": tiny.n_head,
+            "num_key_value_heads": tiny.n_head_kv,
+            "rms_norm_eps": 1e-5,
+            "rope_scaling": null,
+        });
+        if tiny.architecture == "qwen3moe" {
+            config["num_experts"] = 4.into();
+            config["num_experts_per_tok"] = 2.into();
+            config["moe_intermediate_size"] = tiny.n_ff.into();
+        }
+        Self { config, tensors: unconverted(tiny, tiny.gguf().tensors) }
+    }
+
+    fn llama(settings: Value) -> Self {
+        let mut folder = Self::new(&Tiny::new("llama"));
+        folder.config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        folder
+    }
+
+    fn write(&self) -> TempDir {
+        let tokenizer = json!({
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true},
+            "decoder": {"type": "ByteLevel"},
+            "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]},
+        });
+        let folder = tempdir().unwrap();
+        fs::write(folder.path().join("config.json"), self.config.to_string()).unwrap();
+        fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+        fs::write(folder.path().join("model.safetensors"), safetensors(&self.tensors)).unwrap();
+        folder
+    }
+}
+
+fn open(folder: impl AsRef<Path>) -> Source {
+    Source::open(folder.as_ref(), Access { map: true, lock: false }).unwrap()
+}
+
+#[test]
+fn each_family_looks_like_its_converted_gguf() {
+    for architecture in ["llama", "qwen2", "qwen3", "qwen3moe"] {
+        let tiny = Tiny::new(architecture);
+        let (source, converted) = (open(Folder::new(&tiny).write()), tiny.gguf());
+        assert_holds(&source, &converted);
+        let expected = Source::from_bytes(converted.bytes(), Access::default()).unwrap().metadata;
+        for (key, _) in expected.iter().filter(|(key, _)| key.starts_with(architecture)) {
+            assert_eq!(source.metadata.require::<f32>(key).unwrap(), expected.require::<f32>(key).unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_llama_bias_is_reordered_with_its_rows() {
+    let tiny = Tiny::new("llama");
+    let values: Vec<_> = (0..tiny.n_embd()).map(|row| row as f32).collect();
+    let converted = tiny.gguf().tensor("blk.0.attn_q.bias", &[values.len()], &values);
+    let folder = Folder { tensors: unconverted(&tiny, converted.tensors.clone()), ..Folder::new(&tiny) };
+    assert_holds(&open(folder.write()), &converted);
+}
+
+#[test]
+fn shards_are_taken_from_the_index() {
+    let tiny = Tiny::new("qwen3moe");
+    let contents = Folder::new(&tiny);
+    let folder = contents.write();
+    let file = |name: &str| folder.path().join(name);
+    fs::rename(file("model.safetensors"), file("consolidated.safetensors")).unwrap();
+    let mut index = Map::new();
+    for (tensors, name) in
+        contents.tensors.chunks(20).zip(["a", "b", "c"].map(|name| format!("{name}.safetensors")))
+    {
+        fs::write(file(&name), safetensors(tensors)).unwrap();
+        index.extend(tensors.iter().map(|tensor| (tensor.name.clone(), name.as_str().into())));
+    }
+    fs::write(file("model.safetensors.index.json"), json!({"weight_map": index}).to_string()).unwrap();
+    assert_holds(&open(&folder), &tiny.gguf());
+
+    fs::remove_file(file("b.safetensors")).unwrap();
+    assert_refused(folder.path(), "shard b.safetensors is missing");
+}
+
+#[test]
+fn json_is_read_as_editors_save_it() {
+    let contents = Folder::llama(json!({"hidden_size": 64.0, "rope_theta": 500_000, "head_dim": null}));
+    let folder = contents.write();
+    let text = format!("\u{feff}{:#}\n", contents.config).replace('\n', "\r\n");
+    fs::write(folder.path().join("config.json"), text).unwrap();
+    let metadata = open(folder).metadata;
+    assert_eq!(metadata.require::<usize>("llama.embedding_length").unwrap(), 64);
+    assert_eq!(metadata.require::<f32>("llama.rope.freq_base").unwrap(), 5e5);
+}
+
+#[test]
+fn both_spellings_of_rope_scaling_are_read() {
+    for kind in ["linear", "yarn"] {
+        for settings in [
+            json!({"rope_theta": 1e6, "rope_scaling": {"type": kind, "factor": 4}}),
+            json!({"rope_parameters": {"rope_type": kind, "factor": 4.0, "rope_theta": 1e6}}),
+            json!({
+                "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+                "rope_scaling": {"type": kind, "factor": 4},
+            }),
+        ] {
+            let metadata = open(Folder::llama(settings).write()).metadata;
+            assert_eq!(metadata.require::<&str>("llama.rope.scaling.type").unwrap(), kind);
+            assert_eq!(metadata.require::<f32>("llama.rope.scaling.factor").unwrap(), 4.0);
+            assert_eq!(metadata.require::<f32>("llama.rope.freq_base").unwrap(), 1e6);
+            let original = metadata.get::<usize>("llama.rope.scaling.original_context_length").unwrap();
+            assert_eq!(original, (kind == "yarn").then_some(256));
+        }
+    }
+}
+
+#[test]
+fn llama3_scaling_slows_only_the_low_frequencies() {
+    let scaling = json!({"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 128});
+    let source = open(Folder::llama(json!({"rope_scaling": scaling})).write());
+    let bytes = source.bytes(source.tensor("rope_freqs.weight").unwrap()).unwrap();
+    let divisors: Vec<_> = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+    assert_eq!((&divisors[..3], &divisors[6..]), (&[1.0; 3][..], &[8.0; 10][..]));
+    // Pair 4 turns 128 * 0.1 / 2 pi = 2.037 times, which is 34.6% of the way from one turn to four.
+    assert!((divisors[4] - 1.0 / (0.3457 + 0.6543 / 8.0)).abs() < 1e-3);
+}
+
+#[test]
+fn settings_that_cannot_be_honoured_are_named() {
+    for (settings, cause) in [
+        (json!({"model_type": "gpt2"}), "unknown architecture 'gpt2'"),
+        (json!({"hidden_size": null}), "config.json: 'hidden_size' is missing"),
+        (json!({"num_attention_heads": 0}), "'num_attention_heads' is 0, not a positive integer"),
+        (json!({"num_hidden_layers": 2.5}), "'num_hidden_layers' is 2.5"),
+        (json!({"head_dim": 24}), "not whole heads of 24"),
+        (json!({"head_dim": 2_000_000_000}), "heads cannot have"),
+        (json!({"vocab_size": 2_000_000_000}), "embeddings have 48 rows"),
+        (json!({"hidden_act": "relu"}), "'hidden_act' is 'relu'"),
+        (json!({"quantization_config": {}}), "quantized"),
+        (json!({"rope_scaling": {"rope_type": "longrope"}}), "'longrope'"),
+        (json!({"rope_scaling": {"rope_type": "yarn"}}), "'factor'"),
+        (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+    ] {
+        assert_refused(Folder::llama(settings).write().path(), cause);
+    }
+}
+
+#[test]
+fn wrong_tensors_are_named() {
+    let refused = |mut folder: Folder, change: fn(&mut Vec<Tensor>), cause| {
+        change(&mut folder.tensors);
+        assert_refused(folder.write().path(), cause);
+    };
+    let llama =
+        || Folder::llama(json!({"architectures": ["LlamaForCausalLM"], "tie_word_embeddings": false}));
+    refused(
+        llama(),
+        |tensors| tensors[1].name = "model.extra.weight".into(),
+        "unknown tensor 'model.extra.weight'",
+    );
+    refused(llama(), |tensors| tensors[0].type_id = 26, "is I32");
+    refused(llama(), |tensors| tensors[0].dims[0] += 1, "belies its shape");
+    refused(
+        llama(),
+        |tensors| tensors.retain(|tensor| tensor.name != "lm_head.weight"),
+        "'lm_head.weight' is missing",
+    );
+    refused(Folder::new(&Tiny::new("qwen3moe")), |tensors| drop(tensors.pop()), "hold 3 experts");
+}
+
+#[test]
+fn missing_and_damaged_files_are_named() {
+    let contents = Folder::llama(json!({}));
+    let weights = safetensors(&contents.tensors);
+    let pointer = b"version https://git-lfs.github.com/spec/v1\n";
+    for (name, bytes, cause) in [
+        ("model.safetensors", Some(&weights[..weights.len() - 77]), "77 bytes are missing"),
+        ("model.safetensors", Some(&weights[..100]), "cut short"),
+        ("model.safetensors", Some(pointer), "Git LFS pointer"),
+        ("model.safetensors", None, "is missing"),
+        ("config.json", Some(b"{\"a\": 1,}"), "line 1"),
+        ("config.json", Some(b"[]"), "not a JSON object"),
+        ("config.json", Some(b"<html>"), "web page"),
+        ("config.json", None, "No such file"),
+    ] {
+        let folder = contents.write();
+        let path = folder.path().join(name);
+        bytes.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+        assert_refused(folder.path(), cause);
+        assert_refused(folder.path(), name);
+    }
+}
