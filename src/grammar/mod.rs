@@ -1,1 +1,151 @@
-//! GBNF grammars.
+//! GBNF grammars: which tokens may come next.
+//!
+//! `parse` and `rules` turn the text into tables. `closure` runs them as a parser that follows every reading of
+//! the text at once, `automaton` remembers that parser's states and steps, and `mask` walks the vocabulary's
+//! `trie` through it. No part recurses, so no input can overflow the stack.
+
+mod automaton;
+mod closure;
+mod graph;
+mod mask;
+mod parse;
+mod pattern;
+mod ranges;
+mod rules;
+mod scanner;
+#[cfg(test)]
+pub(crate) mod tests;
+mod token_set;
+mod trie;
+mod trigger;
+mod utf8;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+pub use token_set::TokenSet;
+pub use trigger::Triggers;
+
+use crate::error::{Result, Within};
+use crate::vocab::Vocab;
+use automaton::{Automaton, StateId};
+use ranges::Reading;
+use rules::Rules;
+use trie::Trie;
+use trigger::Watch;
+use utf8::Partial;
+
+/// How far the text has come.
+#[derive(Clone, Copy)]
+struct Position {
+    state: StateId,
+    /// The start of a character that the last token left unfinished.
+    partial: Partial,
+}
+
+/// A grammar and a place in it. Clones are cheap, and share what has been worked out so far.
+#[derive(Clone)]
+pub struct Grammar {
+    vocab: Arc<Vocab>,
+    trie: Arc<Trie>,
+    automaton: Arc<Mutex<Automaton>>,
+    start: StateId,
+    position: Position,
+    triggers: Option<Arc<Triggers>>,
+    /// Present while a lazy grammar waits for a trigger.
+    watch: Option<Watch>,
+}
+
+impl Grammar {
+    /// With `triggers`, everything is allowed until one of them fires.
+    pub fn new(vocab: &Arc<Vocab>, source: &[u8], root: &[u8], triggers: Option<Triggers>) -> Result<Self> {
+        let rules = parse::parse(source, vocab).and_then(|syntax| Rules::compile(syntax, root));
+        let mut automaton = Automaton::new(Arc::new(rules.within(|| "failed to parse grammar")?));
+        let start = automaton.start()?;
+        let triggers = triggers.map(Arc::new);
+        Ok(Self {
+            vocab: Arc::clone(vocab),
+            trie: Trie::of(vocab),
+            automaton: Arc::new(Mutex::new(automaton)),
+            start,
+            position: Position { state: start, partial: Partial::NONE },
+            watch: triggers.clone().map(Watch::new),
+            triggers,
+        })
+    }
+
+    pub fn restart(&mut self) {
+        self.position = Position { state: self.start, partial: Partial::NONE };
+        self.watch = self.triggers.clone().map(Watch::new);
+    }
+
+    pub fn allows(&mut self, token: i32) -> Result<bool> {
+        if self.watch.is_some() {
+            return Ok(true);
+        }
+        self.bound_memory()?;
+        mask::allows(&mut *lock(&self.automaton)?, &self.vocab, self.position, token)
+    }
+
+    /// Every token that may come next, or `None` while waiting for a trigger.
+    pub fn mask(&mut self) -> Result<Option<Arc<TokenSet>>> {
+        if self.watch.is_some() {
+            return Ok(None);
+        }
+        self.bound_memory()?;
+        mask::mask(&mut *lock(&self.automaton)?, &self.vocab, &self.trie, self.position).map(Some)
+    }
+
+    /// Moves past a token. If the grammar forbids it, that is an error and nothing changes.
+    pub fn advance(&mut self, token: i32) -> Result<()> {
+        ensure!(
+            self.vocab.contains(token),
+            "the grammar cannot accept token {token}, which is not in the vocabulary"
+        );
+        self.bound_memory()?;
+        let mut automaton = lock(&self.automaton)?;
+        let piece = self.vocab.piece(token);
+        let Some(watch) = &mut self.watch else {
+            if self.vocab.is_eog(token) {
+                ensure!(
+                    automaton.is_final(self.position.state),
+                    "the grammar forbids ending here (token {token})"
+                );
+            } else {
+                self.position = step(&mut automaton, self.position, token, piece)?;
+            }
+            return Ok(());
+        };
+
+        let Some(replay) = watch.push(token, piece) else { return Ok(()) };
+        let mut position = self.position;
+        for (token, piece) in replay {
+            position = step(&mut automaton, position, token, &piece).inspect_err(|_| watch.take_back())?;
+        }
+        (self.position, self.watch) = (position, None);
+        Ok(())
+    }
+
+    /// Leaves a full automaton for a fresh one. Clones that share it do the same when they are next used.
+    fn bound_memory(&mut self) -> Result<()> {
+        let fresh = lock(&self.automaton)?.renewed([self.start, self.position.state]);
+        if let Some((automaton, [start, state])) = fresh {
+            (self.start, self.position.state) = (start, state);
+            self.automaton = Arc::new(Mutex::new(automaton));
+        }
+        Ok(())
+    }
+}
+
+/// Takes the automaton for one call, with a full allowance of work.
+fn lock(automaton: &Mutex<Automaton>) -> Result<MutexGuard<'_, Automaton>> {
+    let mut automaton =
+        automaton.lock().map_err(|_| invalid!("the grammar is unusable after an internal error"))?;
+    automaton.refill_budget();
+    Ok(automaton)
+}
+
+fn step(automaton: &mut Automaton, from: Position, token: i32, piece: &[u8]) -> Result<Position> {
+    mask::after_token(automaton, from, token, piece, Reading::Exact)?.ok_or_else(|| {
+        invalid!("the grammar forbids token {token} ({:?}) here", String::from_utf8_lossy(piece))
+    })
+}

@@ -1,1 +1,105 @@
-//! Samplers, one file each.
+//! Samplers: each narrows, reweights or chooses among the candidates for the next token.
+//!
+//! A seed must give upstream's tokens, so the order of floating-point operations, the order of equal logits
+//! and the number of random draws are all part of each sampler's behaviour.
+
+mod adaptive_p;
+mod candidates;
+mod dist;
+mod dry;
+mod grammar;
+mod greedy;
+mod history;
+mod infill;
+mod logit_bias;
+mod min_p;
+mod mirostat;
+mod penalties;
+mod random;
+mod rank;
+mod row;
+mod sort;
+mod temperature;
+#[cfg(test)]
+mod tests;
+mod top_k;
+mod top_n_sigma;
+mod top_p;
+mod typical;
+mod xtc;
+
+use std::ffi::CStr;
+
+pub use adaptive_p::adaptive_p;
+pub use candidates::{Candidate, Candidates};
+pub use dist::dist;
+pub use dry::{Breakers, DryOptions, dry};
+pub use grammar::grammar;
+pub use greedy::greedy;
+pub use infill::infill;
+pub use logit_bias::logit_bias;
+pub use min_p::min_p;
+pub use mirostat::{mirostat, mirostat_v2};
+pub use penalties::{PenaltyOptions, penalties};
+pub use row::{Row, RowBuffers, RowOutcome};
+pub use temperature::{dynamic_temperature, temperature};
+pub use top_k::top_k;
+pub use top_n_sigma::top_n_sigma;
+pub use top_p::top_p;
+pub use typical::typical;
+pub use xtc::xtc;
+
+use crate::error::Result;
+
+pub trait Sampler: Send + Duplicate + 'static {
+    fn name(&self) -> &'static CStr;
+
+    fn apply(&mut self, candidates: &mut Candidates) -> Result<()>;
+
+    /// Has the effect of [`Self::apply`] on the whole vocabulary without listing it as candidates first.
+    fn apply_to_row(&mut self, _row: &mut Row) -> Result<RowOutcome> {
+        Ok(RowOutcome::Declined)
+    }
+
+    /// Takes note of the token that the text goes on with.
+    fn accept(&mut self, _token: i32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Forgets every accepted token and restarts the random numbers.
+    fn reset(&mut self) {}
+
+    /// The seed in use, for samplers that report one.
+    fn seed(&self) -> Option<u32> {
+        None
+    }
+}
+
+/// `Clone` for a boxed sampler.
+pub trait Duplicate {
+    fn duplicate(&self) -> Box<dyn Sampler>;
+}
+
+impl<T: Sampler + Clone> Duplicate for T {
+    fn duplicate(&self) -> Box<dyn Sampler> {
+        Box::new(self.clone())
+    }
+}
+
+/// Stands in for a sampler whose settings turn it off. By convention its name starts with `?`.
+#[derive(Clone)]
+struct Idle(&'static CStr);
+
+impl Sampler for Idle {
+    fn name(&self) -> &'static CStr {
+        self.0
+    }
+
+    fn apply(&mut self, _: &mut Candidates) -> Result<()> {
+        Ok(())
+    }
+
+    fn apply_to_row(&mut self, _: &mut Row) -> Result<RowOutcome> {
+        Ok(RowOutcome::Whole)
+    }
+}

@@ -1,5 +1,14 @@
-//! Samplers.
+//! Samplers. Built-in ones, chains and programs' own all have the same two-pointer shape, and every call goes
+//! through `iface`, since programs read it and call through it too.
 
+mod builtin;
+mod chain;
+mod constructors;
+mod dry_testing;
+mod interface;
 mod types;
 
+pub use chain::*;
+pub use constructors::*;
+pub use interface::*;
 pub use types::*;

@@ -1,0 +1,107 @@
+//! The core's samplers behind `llama_sampler_i`.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+use super::interface::{NO_FUNCTIONS, state_of, with_state};
+use super::{llama_sampler, llama_sampler_i, llama_token_data, llama_token_data_array};
+use crate::capi::guard::guard;
+use crate::capi::pointers::{borrow_mut, release, slice_mut};
+use crate::capi::types::llama_token;
+use crate::error::Result;
+use crate::sampling::{Candidate, Candidates, Sampler};
+
+type State = Box<dyn Sampler>;
+
+static FUNCTIONS: llama_sampler_i = llama_sampler_i {
+    name: Some(name),
+    accept: Some(accept),
+    apply: Some(apply),
+    reset: Some(reset),
+    clone: Some(clone),
+    free: Some(free),
+    ..NO_FUNCTIONS
+};
+
+const _: () = assert!(
+    size_of::<Candidate>() == size_of::<llama_token_data>()
+        && std::mem::offset_of!(Candidate, logit) == std::mem::offset_of!(llama_token_data, logit)
+        && std::mem::offset_of!(Candidate, p) == std::mem::offset_of!(llama_token_data, p)
+);
+
+pub fn wrap(sampler: State) -> *mut llama_sampler {
+    with_state(&FUNCTIONS, sampler)
+}
+
+/// The core's sampler, if this is a built-in one.
+pub unsafe fn get<'a>(smpl: *const llama_sampler) -> Option<&'a dyn Sampler> {
+    // SAFETY: the caller's contract; with these functions, `ctx` is a `State`.
+    unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_ref() }.map(Box::as_ref)
+}
+
+pub unsafe fn get_mut<'a>(smpl: *mut llama_sampler) -> Option<&'a mut dyn Sampler> {
+    // SAFETY: the caller's contract; with these functions, `ctx` is a `State`.
+    unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_mut() }.map(Box::as_mut)
+}
+
+/// Tells built-in samplers apart, since they share their functions.
+pub unsafe fn kind(smpl: *const llama_sampler) -> Option<&'static CStr> {
+    // SAFETY: the caller's contract.
+    unsafe { get(smpl) }.map(Sampler::name)
+}
+
+pub fn to_array(candidates: Candidates) -> llama_token_data_array {
+    llama_token_data_array {
+        size: candidates.items.len(),
+        data: candidates.items.as_mut_ptr().cast(),
+        selected: candidates.selected.map_or(-1, |index| index as i64),
+        sorted: candidates.sorted,
+    }
+}
+
+pub unsafe fn from_array<'a>(array: &llama_token_data_array) -> Result<Candidates<'a>> {
+    // SAFETY: the caller's contract, and the two element types have one layout.
+    let items = unsafe { slice_mut(array.data.cast::<Candidate>(), array.size, "the candidates' data") }?;
+    Ok(Candidates { items, selected: usize::try_from(array.selected).ok(), sorted: array.sorted })
+}
+
+unsafe extern "C" fn name(smpl: *const llama_sampler) -> *const c_char {
+    // SAFETY: the caller's contract.
+    unsafe { get(smpl) }.map_or(ptr::null(), |sampler| sampler.name().as_ptr())
+}
+
+unsafe extern "C" fn accept(smpl: *mut llama_sampler, token: llama_token) {
+    // SAFETY: the caller's contract.
+    guard((), || unsafe { get_mut(smpl) }.map_or(Ok(()), |sampler| sampler.accept(token)))
+}
+
+unsafe extern "C" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
+    guard((), || {
+        // SAFETY: the caller's contract.
+        let (sampler, array) = unsafe { (get_mut(smpl), borrow_mut(cur_p, "the candidate array")?) };
+        // SAFETY: the caller's contract.
+        let mut candidates = unsafe { from_array(array) }?;
+        let outcome = sampler.map_or(Ok(()), |sampler| sampler.apply(&mut candidates));
+        // An empty slice has a made-up address, which a caller must not be handed in place of its own.
+        let data = if array.size == 0 { array.data } else { candidates.items.as_mut_ptr().cast() };
+        *array = llama_token_data_array { data, ..to_array(candidates) };
+        outcome
+    })
+}
+
+unsafe extern "C" fn reset(smpl: *mut llama_sampler) {
+    // SAFETY: the caller's contract.
+    if let Some(sampler) = unsafe { get_mut(smpl) } {
+        sampler.reset();
+    }
+}
+
+unsafe extern "C" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
+    // SAFETY: the caller's contract.
+    unsafe { get(smpl) }.map_or(ptr::null_mut(), |sampler| wrap(sampler.duplicate()))
+}
+
+unsafe extern "C" fn free(smpl: *mut llama_sampler) {
+    // SAFETY: `wrap` handed the state over, and by the caller's contract it is not used again.
+    unsafe { release(state_of::<State>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) }
+}

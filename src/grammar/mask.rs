@@ -1,0 +1,144 @@
+//! Tokens against a position in the grammar: one at a time, or the whole vocabulary at once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Position;
+use super::automaton::{Automaton, DEAD, StateId};
+use super::ranges::Reading;
+use super::token_set::TokenSet;
+use super::trie::{PLAIN, ROOT, Trie};
+use super::utf8::{self, Partial};
+use crate::error::Result;
+use crate::vocab::Vocab;
+
+/// Where a token leads, read both as text and by its id; `None` if nowhere.
+pub fn after_token(
+    automaton: &mut Automaton,
+    from: Position,
+    token: i32,
+    piece: &[u8],
+    reading: Reading,
+) -> Result<Option<Position>> {
+    let mut characters = Vec::with_capacity(piece.len());
+    let Some(partial) = utf8::decode(from.partial, piece, &mut characters) else { return Ok(None) };
+
+    let mut as_text = DEAD;
+    if !utf8::is_blank(piece) && !automaton.rules().named_tokens.contains(token.cast_unsigned()) {
+        let mut state = if characters.is_empty() { automaton.text_only(from.state) } else { from.state };
+        for character in characters {
+            (state, _) = automaton.step(state, character)?;
+        }
+        if automaton.may_stop(state, partial, reading) {
+            as_text = state;
+        }
+    }
+    let by_id = automaton.step_by_id(from.state, token.cast_unsigned())?;
+    let state = automaton.union(as_text, by_id);
+    Ok((state != DEAD).then_some(Position { state, partial }))
+}
+
+pub fn allows(automaton: &mut Automaton, vocab: &Vocab, at: Position, token: i32) -> Result<bool> {
+    if vocab.is_eog(token) {
+        return Ok(automaton.is_final(at.state));
+    }
+    let piece = vocab.piece(token);
+    Ok(!utf8::is_blank(piece) && after_token(automaton, at, token, piece, Reading::Cautious)?.is_some())
+}
+
+pub fn mask(automaton: &mut Automaton, vocab: &Vocab, trie: &Trie, at: Position) -> Result<Arc<TokenSet>> {
+    let is_between_characters = at.partial == Partial::NONE;
+    if is_between_characters && let Some(known) = automaton.known_mask(at.state) {
+        return Ok(known);
+    }
+
+    let mut allowed = TokenSet::empty(vocab.len());
+    if is_between_characters {
+        add_by_text(automaton, trie, at.state, &mut allowed)?;
+        allowed.assign(automaton.rules().named_tokens.listed(), false);
+        add_by_id(automaton, trie, at.state, &mut allowed);
+    } else {
+        for &token in &trie.continuing {
+            if allows(automaton, vocab, at, token)? {
+                allowed.insert(token);
+            }
+        }
+    }
+    if automaton.is_final(at.state) {
+        allowed.add(&trie.end_of_generation);
+    }
+
+    let allowed = Arc::new(allowed);
+    if is_between_characters {
+        automaton.remember_mask(at.state, Arc::clone(&allowed));
+    }
+    Ok(allowed)
+}
+
+fn add_by_id(automaton: &Automaton, trie: &Trie, state: StateId, allowed: &mut TokenSet) {
+    for literal in automaton.token_literals(state) {
+        if literal.is_negated() {
+            let mut others = trie.members.clone();
+            others.assign(literal.listed(), false);
+            allowed.add(&others);
+        } else {
+            allowed.assign(literal.listed(), true);
+        }
+    }
+    allowed.keep_only(&trie.members);
+}
+
+/// Walks the trie, leaving out branches that the grammar refuses and those that it takes in bulk.
+fn add_by_text(automaton: &mut Automaton, trie: &Trie, state: StateId, allowed: &mut TokenSet) -> Result<()> {
+    let (covered, plain) = trie.plain_tokens(plain_run(automaton, state)?);
+    allowed.add(plain);
+
+    let mut queue = VecDeque::from([(ROOT, state)]);
+    while let Some((node, state)) = queue.pop_front() {
+        for ending in trie.endings(node) {
+            if automaton.may_stop(state, ending.partial, Reading::Cautious) {
+                allowed.insert(ending.token);
+            }
+        }
+        let mut children = trie.children(node);
+        while let Some(first) = children.find(|&child| trie.plain_lengths[child] > covered) {
+            let (target, last) = automaton.step(state, trie.characters[first])?;
+            children.start +=
+                trie.characters[children.clone()].partition_point(|&character| character <= last);
+            if target != DEAD {
+                let open = (first..children.start).filter(|&child| trie.plain_lengths[child] > covered);
+                queue.extend(open.map(|child| (child, target)));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A number of plain characters that may follow, whichever they are.
+fn plain_run(automaton: &mut Automaton, state: StateId) -> Result<usize> {
+    /// Enough to see past the length of nearly every token in a counted string.
+    const MAX_STATES: usize = 64;
+
+    let mut seen = vec![state];
+    let mut level = 0..1;
+    let mut run = 0;
+    while !level.is_empty() {
+        for index in level.clone() {
+            for (mut character, last_plain) in PLAIN {
+                while character <= last_plain {
+                    let (target, last) = automaton.step(seen[index], character)?;
+                    if target == DEAD || seen.len() > MAX_STATES {
+                        return Ok(run);
+                    }
+                    if !seen.contains(&target) {
+                        seen.push(target);
+                    }
+                    character = last.saturating_add(1);
+                }
+            }
+        }
+        level = level.end..seen.len();
+        run += 1;
+    }
+    Ok(usize::MAX)
+}

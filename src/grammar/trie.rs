@@ -1,0 +1,163 @@
+//! A vocabulary's tokens as a tree of characters, so that a common start is checked only once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::token_set::TokenSet;
+use super::utf8::{self, Partial};
+use crate::vocab::Vocab;
+
+/// Characters that free text in a grammar nearly always allows: all but controls, line ends, quotes, `\` and `<`.
+/// About 19 tokens in 20 have no others, and those are allowed in bulk.
+pub const PLAIN: [(u32, u32); 7] = [
+    (0x20, 0x21),
+    (0x23, 0x26),
+    (0x28, 0x3B),
+    (0x3D, 0x5B),
+    (0x5D, 0x7E),
+    (0xA0, 0x2027),
+    (0x202A, 0x10_FFFF),
+];
+
+/// The numbers of characters up to which the plain tokens are kept as ready sets.
+const PLAIN_LENGTHS: [u8; 12] = [0, 1, 2, 3, 4, 5, 6, 8, 12, 16, 32, NOT_PLAIN - 1];
+const NOT_PLAIN: u8 = u8::MAX;
+
+pub const ROOT: usize = 0;
+
+/// A token whose whole characters end at some node.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub token: i32,
+    pub partial: Partial,
+}
+
+/// Nodes are numbered breadth first, so a node's children lie together, in the order of their characters.
+pub struct Trie {
+    /// The character that leads to each node.
+    pub characters: Vec<u32>,
+    /// For each node, the length of the longest token through it, if all of those are plain.
+    pub plain_lengths: Vec<u8>,
+    first_child: Vec<u32>,
+    first_ending: Vec<u32>,
+    endings: Vec<Ending>,
+    plain: Vec<TokenSet>,
+    /// The tokens in the tree: those that have text, can start between two characters, and end nothing.
+    pub members: TokenSet,
+    /// The tokens that can only go on with an unfinished character.
+    pub continuing: Vec<i32>,
+    pub end_of_generation: TokenSet,
+}
+
+struct Word {
+    ending: Ending,
+    characters: Range<usize>,
+    plain_length: u8,
+}
+
+impl Trie {
+    /// Built on first use, then kept by the vocabulary.
+    pub fn of(vocab: &Vocab) -> Arc<Self> {
+        let kept = vocab.grammar_index.get_or_init(|| Arc::new(Self::build(vocab)));
+        Arc::clone(kept).downcast().unwrap_or_else(|_| Arc::new(Self::build(vocab)))
+    }
+
+    pub fn children(&self, node: usize) -> Range<usize> {
+        self.first_child[node] as usize..self.first_child[node + 1] as usize
+    }
+
+    pub fn endings(&self, node: usize) -> &[Ending] {
+        &self.endings[self.first_ending[node] as usize..self.first_ending[node + 1] as usize]
+    }
+
+    /// A length of at most `limit`, and all the plain tokens up to that length.
+    pub fn plain_tokens(&self, limit: usize) -> (u8, &TokenSet) {
+        let index = PLAIN_LENGTHS.partition_point(|&length| usize::from(length) <= limit) - 1;
+        (PLAIN_LENGTHS[index], &self.plain[index])
+    }
+
+    fn build(vocab: &Vocab) -> Self {
+        let empty = TokenSet::empty(vocab.len());
+        let mut trie = Self {
+            characters: vec![0],
+            plain_lengths: Vec::new(),
+            first_child: Vec::new(),
+            first_ending: Vec::new(),
+            endings: Vec::new(),
+            plain: vec![empty.clone(); PLAIN_LENGTHS.len()],
+            members: empty.clone(),
+            continuing: Vec::new(),
+            end_of_generation: empty,
+        };
+        let mut text = Vec::new();
+        let words: Vec<Word> =
+            (0..vocab.len() as i32).filter_map(|token| trie.sort_in(vocab, token, &mut text)).collect();
+        trie.grow(&words, &text);
+        trie
+    }
+
+    /// Puts a token in the sets that it belongs to. If it belongs in the tree, its characters go into `text`.
+    fn sort_in(&mut self, vocab: &Vocab, token: i32, text: &mut Vec<u32>) -> Option<Word> {
+        let piece = vocab.piece(token);
+        if vocab.is_eog(token) {
+            self.end_of_generation.insert(token);
+            return None;
+        }
+        if utf8::is_blank(piece) {
+            return None;
+        }
+        if utf8::is_continuation(piece[0]) {
+            self.continuing.push(token);
+        }
+        let start = text.len();
+        let partial = utf8::decode(Partial::NONE, piece, text)?;
+        self.members.insert(token);
+
+        let is_plain =
+            |character: &u32| PLAIN.iter().any(|(first, last)| (first..=last).contains(&character));
+        let plain_length = match partial == Partial::NONE && text[start..].iter().all(is_plain) {
+            true => u8::try_from(text.len() - start).unwrap_or(NOT_PLAIN),
+            false => NOT_PLAIN,
+        };
+        for (set, _) in self.plain.iter_mut().zip(PLAIN_LENGTHS).filter(|&(_, length)| plain_length <= length)
+        {
+            set.insert(token);
+        }
+        Some(Word { ending: Ending { token, partial }, characters: start..text.len(), plain_length })
+    }
+
+    /// A radix sort of the words, in which each group that shares its first characters becomes a node.
+    fn grow(&mut self, words: &[Word], text: &[u32]) {
+        const ENDED: u32 = 0;
+
+        // Each word's next character, which is stored plus one, and its index.
+        let mut order: Vec<(u32, u32)> = (0..words.len() as u32).map(|index| (ENDED, index)).collect();
+        let mut groups = std::collections::VecDeque::from([(0..order.len(), 0)]);
+        while let Some((group, depth)) = groups.pop_front() {
+            let mut start = group.start;
+            let group = &mut order[group];
+            let mut longest = 0;
+            for (next, index) in group.iter_mut() {
+                let word = &words[*index as usize];
+                *next = text[word.characters.clone()].get(depth).map_or(ENDED, |character| character + 1);
+                longest = word.plain_length.max(longest);
+            }
+            group.sort_unstable_by_key(|&(next, _)| next);
+
+            self.plain_lengths.push(longest);
+            self.first_child.push(self.characters.len() as u32);
+            self.first_ending.push(self.endings.len() as u32);
+            for run in group.chunk_by(|a, b| a.0 == b.0) {
+                if run[0].0 == ENDED {
+                    self.endings.extend(run.iter().map(|&(_, index)| words[index as usize].ending));
+                } else {
+                    self.characters.push(run[0].0 - 1);
+                    groups.push_back((start..start + run.len(), depth + 1));
+                }
+                start += run.len();
+            }
+        }
+        self.first_child.push(self.characters.len() as u32);
+        self.first_ending.push(self.endings.len() as u32);
+    }
+}

@@ -1,0 +1,64 @@
+//! Keeps the tokens that are at least `p` times as likely as the likeliest.
+
+use std::ffi::CStr;
+
+use super::rank::{self, Scored};
+use super::{Candidate, Candidates, Idle, Row, RowOutcome, Sampler};
+use crate::error::Result;
+
+pub fn min_p(p: f32, min_keep: usize) -> Box<dyn Sampler> {
+    if p <= 0.0 {
+        Box::new(Idle(c"?min-p"))
+    } else {
+        Box::new(MinP { log_p: p.ln(), min_keep: min_keep.max(1) })
+    }
+}
+
+#[derive(Clone)]
+struct MinP {
+    log_p: f32,
+    min_keep: usize,
+}
+
+impl MinP {
+    /// The tokens that pass, in their present order, if there are enough of them.
+    fn filter<T: Scored>(&self, items: &[T]) -> Option<Vec<Candidate>> {
+        let floor = items[rank::highest(items)?].logit() + self.log_p;
+        let bar = floor.next_down();
+        let mut kept = Vec::new();
+        rank::scan(items, 0, bar, |index| {
+            kept.push(items[index].candidate(index));
+            bar
+        });
+        (kept.len() >= self.min_keep).then_some(kept)
+    }
+}
+
+impl Sampler for MinP {
+    fn name(&self) -> &'static CStr {
+        c"min-p"
+    }
+
+    fn apply(&mut self, candidates: &mut Candidates) -> Result<()> {
+        if !candidates.sorted
+            && let Some(kept) = self.filter(candidates.items)
+        {
+            candidates.replace(&kept, false);
+            return Ok(());
+        }
+        candidates.sort();
+        let Some(best) = candidates.items.first() else { return Ok(()) };
+        let floor = best.logit + self.log_p;
+        if let Some(extra) = candidates.items.iter().skip(self.min_keep).position(|item| item.logit < floor) {
+            candidates.truncate(self.min_keep + extra);
+        }
+        Ok(())
+    }
+
+    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+        Ok(match self.filter(row.logits()) {
+            Some(kept) => RowOutcome::Narrowed { kept, selected: None, sorted: false },
+            None => RowOutcome::Declined,
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! Keeps the `k` highest logits.
+
+use std::ffi::CStr;
+
+use super::{Candidates, Idle, Row, RowOutcome, Sampler, rank};
+use crate::error::Result;
+
+/// Zero turns it off.
+pub fn top_k(k: usize) -> Box<dyn Sampler> {
+    if k == 0 { Box::new(Idle(c"?top-k")) } else { Box::new(TopK(k)) }
+}
+
+#[derive(Clone)]
+struct TopK(usize);
+
+impl Sampler for TopK {
+    fn name(&self) -> &'static CStr {
+        c"top-k"
+    }
+
+    fn apply(&mut self, candidates: &mut Candidates) -> Result<()> {
+        candidates.keep_best(self.0);
+        Ok(())
+    }
+
+    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+        Ok(RowOutcome::Narrowed { kept: rank::best(row.logits(), self.0), selected: None, sorted: true })
+    }
+}
