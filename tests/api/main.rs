@@ -2,4 +2,5 @@
 
 mod files;
 mod folders;
+mod sampler;
 mod support;
