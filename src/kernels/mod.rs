@@ -1,1 +1,81 @@
 //! Arithmetic only: no allocation, no threads.
+//!
+//! Each kernel is written once, over [`simd::Simd`]. [`Kernels`] is all of them compiled for one instruction set.
+
+mod attention;
+mod cache_rows;
+pub mod check;
+mod finish;
+mod formats;
+mod matmul;
+mod portable;
+mod rows;
+mod simd;
+mod tier;
+mod view;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use attention::{Attention, CHUNK_CELLS, HeadRows, attention_lines};
+pub use cache_rows::CACHE_TYPES;
+pub use finish::{Finish, Sums};
+pub use matmul::{InputFormat, Inputs, MatmulScratch, Matrix, panel_bytes, supports};
+pub use rows::{Activation, Norm, RopeStyle};
+pub use simd::{LANES, Line};
+pub use tier::{TIERS, Tier, active, tier_name};
+pub use view::GridMut;
+
+use crate::quant::TensorType;
+use simd::Simd;
+
+macro_rules! kernels {
+    ($simd:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {
+        pub trait Kernels: Sync + Send {
+            $($(#[$doc])* fn $name(&self, $($argument: $type),*) $(-> $result)?;)*
+        }
+
+        impl<S: Simd> Kernels for S {
+            $(fn $name(&self, $($argument: $type),*) $(-> $result)? {
+                let $simd = *self;
+                $simd.enter(#[inline(always)] move || $body)
+            })*
+        }
+    };
+}
+
+kernels! { simd;
+    /// Interleaves a matrix's rows into panels of [`panel_bytes`].
+    fn pack(matrix: Matrix, packed: &mut [u8]) { matrix.pack(simd, packed) }
+
+    /// How inputs must be prepared for weights of a type. One token alone may have a quicker format.
+    fn input_format(weights: TensorType, many_tokens: bool) -> InputFormat { InputFormat::new::<S>(weights, many_tokens) }
+
+    /// Writes one token's row of [`InputFormat::row_bytes`].
+    fn prepare(format: InputFormat, values: &[f32], row: &mut [u8]) { matmul::prepare(simd, format, values, row) }
+
+    /// Writes the product of every panel and token, as `[panel][token]`.
+    fn multiply(matrix: Matrix, inputs: Inputs, sums: &mut [Line], scratch: &mut MatmulScratch) {
+        matmul::multiply(simd, matrix, inputs, sums, scratch)
+    }
+
+    fn finish(sums: Sums, finish: Finish<Sums>, out: GridMut) { finish::finish(simd, sums, finish, out) }
+
+    fn scatter(sums: Sums, rows: &[u32], weights: &[f32], out: &mut GridMut) { finish::scatter(simd, sums, rows, weights, out) }
+
+    fn activate(activation: Activation, gate: Option<&[f32]>, row: &mut [f32]) { finish::activate(simd, activation, gate, row) }
+
+    /// Needs [`attention_lines`] of scratch.
+    fn attend(task: &Attention, out: &mut GridMut, scratch: &mut [Line]) { attention::attend(simd, task, out, scratch) }
+
+    fn encode_cache_row(ty: TensorType, values: &[f32], row: &mut [u8]) { cache_rows::encode(simd, ty, values, row) }
+
+    fn decode_cache_row(ty: TensorType, row: &[u8], lines: &mut [Line]) { cache_rows::decode(simd, ty, row, lines) }
+
+    fn normalize(norm: &Norm, row: &mut [f32]) { rows::normalize(simd, norm, row) }
+
+    fn add_scaled(row: &mut [f32], addend: &[f32], scale: f32) { rows::add_scaled(row, addend, scale) }
+
+    fn rotate(style: RopeStyle, head: &mut [f32], cosines: &[f32], sines: &[f32]) { rows::rotate(style, head, cosines, sines) }
+
+    fn hadamard(row: &mut [f32], size: usize) { rows::hadamard(row, size) }
+}

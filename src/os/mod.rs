@@ -1,4 +1,7 @@
 //! Mappings, pages and CPUs.
 
 pub mod clock;
+pub mod cpus;
 pub mod mapping;
+pub mod memory;
+pub mod pages;

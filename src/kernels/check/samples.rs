@@ -1,0 +1,114 @@
+//! Random inputs for kernels, and whole operations on them.
+
+use std::ops::Range;
+
+use half::f16;
+
+use crate::kernels::portable::Portable;
+use crate::kernels::{
+    Attention, CHUNK_CELLS, Finish, GridMut, HeadRows, Inputs, Kernels, Line, MatmulScratch, Matrix, Sums,
+    attention_lines,
+};
+use crate::quant::TensorType::{self, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q5_0, Q6_K, Q8_0};
+
+/// A linear congruential generator: the same numbers everywhere.
+#[derive(Default)]
+pub struct Random(u64);
+
+impl Random {
+    fn word(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 32) as u32
+    }
+
+    /// From -1 to 1.
+    fn float(&mut self) -> f32 {
+        self.word() as i32 as f32 / i32::MAX as f32
+    }
+
+    pub fn floats(&mut self, count: usize) -> Vec<f32> {
+        (0..count).map(|_| self.float()).collect()
+    }
+
+    /// Valid blocks in which every code and group scale can occur.
+    pub fn weights(&mut self, ty: TensorType, count: usize) -> Vec<u8> {
+        let mut bytes = vec![0; ty.row_bytes(count)];
+        if ty.block_len() == 1 {
+            Portable.encode_cache_row(ty, &self.floats(count), &mut bytes);
+            return bytes;
+        }
+        bytes.fill_with(|| self.word() as u8);
+        for block in bytes.chunks_exact_mut(ty.block_bytes()) {
+            block[float_fields(ty)]
+                .as_chunks_mut()
+                .0
+                .fill_with(|| f16::from_f32(self.float() / 64.0).to_le_bytes());
+        }
+        bytes
+    }
+}
+
+/// The bytes of a quantized block that are 16-bit floats.
+pub fn float_fields(ty: TensorType) -> Range<usize> {
+    match ty {
+        Q4_0 | Q5_0 | Q8_0 | IQ4_NL | IQ4_XS => 0..2,
+        Q3_K | Q6_K => ty.block_bytes() - 2..ty.block_bytes(),
+        Q2_K => 80..84,
+        _ => 0..4,
+    }
+}
+
+/// The matrix times each row of `values`.
+pub fn product(kernels: &dyn Kernels, matrix: Matrix, values: &[f32]) -> Vec<f32> {
+    let tokens: Vec<u32> = (0..(values.len() / matrix.cols) as u32).collect();
+    let format = kernels.input_format(matrix.ty, tokens.len() > 1);
+    let row_bytes = format.row_bytes(matrix.cols);
+    let mut bytes = vec![0; tokens.len() * row_bytes];
+    for (values, row) in values.chunks_exact(matrix.cols).zip(bytes.chunks_exact_mut(row_bytes)) {
+        kernels.prepare(format, values, row);
+    }
+    let mut lines = vec![Line::default(); matrix.panels() * tokens.len()];
+    kernels.multiply(
+        matrix,
+        Inputs { format, bytes: &bytes, tokens: &tokens },
+        &mut lines,
+        &mut MatmulScratch::default(),
+    );
+    let mut out = vec![0.0; tokens.len() * matrix.rows];
+    kernels.finish(
+        Sums { lines: &lines, scale: 1.0, bias: None },
+        Finish::Store,
+        GridMut::new(&mut out, matrix.rows),
+    );
+    out
+}
+
+/// One head of a cache whose keys are also its values.
+pub struct Head {
+    pub ty: TensorType,
+    pub dim: usize,
+    pub bytes: Vec<u8>,
+    pub cells: Vec<u32>,
+}
+
+impl Head {
+    pub fn new(kernels: &dyn Kernels, random: &mut Random, ty: TensorType, dim: usize, cells: usize) -> Self {
+        let mut bytes = vec![0; ty.row_bytes(dim * cells)];
+        kernels.encode_cache_row(ty, &random.floats(dim * cells), &mut bytes);
+        Self { ty, dim, bytes, cells: (0..cells as u32).rev().collect() }
+    }
+
+    /// Token `i` sees the first `counts[i]` cells.
+    pub fn attend(&self, kernels: &dyn Kernels, queries: &[f32], heads: usize, counts: &[usize]) -> Vec<f32> {
+        let (ty, dim) = (self.ty, self.dim);
+        let rows = HeadRows { ty, dim, bytes: &self.bytes, chunk_stride: CHUNK_CELLS * ty.row_bytes(dim) };
+        let visible: Vec<Range<usize>> = counts.iter().map(|&count| 0..count).collect();
+        let cells = &self.cells[..counts.iter().copied().max().unwrap_or(0)];
+        let task =
+            Attention { keys: rows, values: rows, cells, visible: &visible, heads, queries, scale: 0.7 };
+        let mut scratch = vec![Line([f32::NAN; 16]); attention_lines(counts.len() * heads, dim, dim)];
+        let mut out = vec![0.0; queries.len()];
+        kernels.attend(&task, &mut GridMut::new(&mut out, heads * dim), &mut scratch);
+        out
+    }
+}

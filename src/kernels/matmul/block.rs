@@ -1,0 +1,247 @@
+//! The product of one block of a panel with the same block of a few tokens.
+//!
+//! Every quantized product goes through [`multiply_block`], block after block from the start of the row. That is
+//! the one summation order, whatever the number of tokens, threads or the weights' layout.
+
+use std::marker::PhantomData;
+
+use super::inputs::{InputBlock, Method};
+use crate::kernels::formats::{Block, Codes, Format, Shape};
+use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at, unroll};
+
+/// A block's weights, in the form that the method of `INPUT` multiplies.
+pub trait Weights<S: Simd>: Copy {
+    type Shape: Shape;
+    const INPUT: InputBlock;
+    /// Whether the indices below must be constants.
+    const UNROLLED: bool;
+
+    fn codes(self, part: usize, word: usize) -> Ints<S>;
+    fn group_factor(self, group: usize) -> Ints<S>;
+    /// Two groups' minimums as 16-bit halves, in the order of the inputs' sums.
+    fn min_pair(self, pair: usize) -> Ints<S>;
+    fn scales(self) -> [Floats<S>; 2];
+}
+
+/// Unpacks as it goes, for one token.
+pub struct Packed<'a, S, F>(pub Block<'a, S>, pub PhantomData<F>);
+
+impl<S: Copy, F> Clone for Packed<'_, S, F> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Copy, F> Copy for Packed<'_, S, F> {}
+
+impl<S: Simd, F: Format> Weights<S> for Packed<'_, S, F> {
+    type Shape = F::Shape;
+    const INPUT: InputBlock = InputBlock::new::<S, F::Shape>(false);
+    const UNROLLED: bool = true;
+
+    #[inline(always)]
+    fn codes(self, part: usize, word: usize) -> Ints<S> {
+        let codes = F::codes(self.0, part, word);
+        let raise = const { matches!((F::Shape::CODES, Self::INPUT.method), (Codes::Signed, Method::Bytes)) };
+        if raise { codes ^ 0x8080_8080 } else { codes }
+    }
+
+    #[inline(always)]
+    fn group_factor(self, group: usize) -> Ints<S> {
+        let (word, byte) = F::group_scale(self.0, group);
+        match const { Self::INPUT.method } {
+            Method::Signed => word.signed_byte(byte as u32),
+            _ => Ints(word.0, word.0.byte_factor(word.1, byte as u32)),
+        }
+    }
+
+    #[inline(always)]
+    fn min_pair(self, pair: usize) -> Ints<S> {
+        (F::group_mins(self.0, pair / 2) >> (8 * (pair as u32 % 2))) & 0x00ff_00ff
+    }
+
+    #[inline(always)]
+    fn scales(self) -> [Floats<S>; 2] {
+        F::scales(self.0)
+    }
+}
+
+/// Unpacked once for many tokens: lines of codes, group factors, minimum pairs, and the two scales.
+pub struct Unpacked<'a, S, H>(pub S, pub &'a [Line], pub PhantomData<H>);
+
+impl<S: Copy, H> Clone for Unpacked<'_, S, H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Copy, H> Copy for Unpacked<'_, S, H> {}
+
+impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
+    const FACTORS: usize = if has_factors::<H>(Self::INPUT) { H::BLOCK / H::GROUP } else { 0 };
+    const FACTORS_AT: usize = H::BLOCK / 32 * Self::INPUT.part_words();
+    const MINS_AT: usize = Self::FACTORS_AT + Self::FACTORS;
+    const SCALES_AT: usize = Self::MINS_AT + Self::INPUT.summed_groups / 2;
+    pub const LINES: usize = Self::SCALES_AT + 1 + H::MINS as usize;
+
+    #[inline(always)]
+    pub fn write<F: Format<Shape = H>>(block: Block<S>, lines: &mut [Line]) {
+        let (simd, packed) = (block.simd, Packed::<S, F>(block, PhantomData));
+        unroll!(part in 0..H::BLOCK / 32, {
+            unroll!(quad in 0..8, {
+                let codes = packed.codes(part, quad);
+                if const { matches!(Self::INPUT.method, Method::Pairs) } {
+                    // Sixteen bits have room for the group's scale, which then costs the tokens nothing.
+                    let factor = match H::BLOCK > H::GROUP {
+                        true => {
+                            let (word, byte) = F::group_scale(block, (32 * part + 4 * quad) / H::GROUP);
+                            simd.byte_factor(word.1, byte as u32)
+                        }
+                        false => simd.splat(0x0001_0001),
+                    };
+                    let [even, odd] = simd.byte_pairs(codes.1, factor);
+                    Ints(simd, even).store(&mut lines[16 * part + 2 * quad]);
+                    Ints(simd, odd).store(&mut lines[16 * part + 2 * quad + 1]);
+                } else {
+                    codes.store(&mut lines[8 * part + quad]);
+                }
+            });
+            for group in part * Self::FACTORS / 8..(part + 1) * Self::FACTORS / 8 {
+                packed.group_factor(group).store(&mut lines[Self::FACTORS_AT + group]);
+            }
+        });
+        unroll!(pair in 0..Self::INPUT.summed_groups / 2, {
+            packed.min_pair(pair).store(&mut lines[Self::MINS_AT + pair]);
+        });
+        for (scale, line) in packed.scales().into_iter().zip(&mut lines[Self::SCALES_AT..Self::LINES]) {
+            scale.store(&mut line.0);
+        }
+    }
+}
+
+impl<S: Simd, H: Shape> Weights<S> for Unpacked<'_, S, H> {
+    type Shape = H;
+    const INPUT: InputBlock = InputBlock::new::<S, H>(true);
+    const UNROLLED: bool = false;
+
+    #[inline(always)]
+    fn codes(self, part: usize, word: usize) -> Ints<S> {
+        Ints::load(self.0, &self.1[part * const { Self::INPUT.part_words() } + word])
+    }
+
+    #[inline(always)]
+    fn group_factor(self, group: usize) -> Ints<S> {
+        Ints::load(self.0, &self.1[Self::FACTORS_AT + group])
+    }
+
+    #[inline(always)]
+    fn min_pair(self, pair: usize) -> Ints<S> {
+        Ints::load(self.0, &self.1[Self::MINS_AT + pair])
+    }
+
+    #[inline(always)]
+    fn scales(self) -> [Floats<S>; 2] {
+        [Floats::load(self.0, &self.1[Self::SCALES_AT].0), Floats::load(self.0, &self.1[Self::LINES - 1].0)]
+    }
+}
+
+const fn has_factors<H: Shape>(input: InputBlock) -> bool {
+    H::BLOCK > H::GROUP && !matches!(input.method, Method::Pairs)
+}
+
+#[inline(always)]
+fn splat_word<S: Simd>(simd: S, input: &[u8], offset: usize) -> Ints<S> {
+    Ints::splat(simd, u32::from_ne_bytes(*bytes_at(input, offset)))
+}
+
+/// Adds the block's products to `sums`. Each of `inputs` is one token's block.
+#[inline(always)]
+pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
+    simd: S,
+    weights: W,
+    inputs: &[&[u8]; TOKENS],
+    sums: &mut [Line; TOKENS],
+) {
+    let mut totals = [Ints::splat(simd, 0); TOKENS];
+    if W::UNROLLED {
+        unroll!(part in 0..W::Shape::BLOCK / 32, {
+            multiply_part(simd, weights, inputs, part, &mut totals);
+        });
+    } else {
+        for part in 0..W::Shape::BLOCK / 32 {
+            multiply_part(simd, weights, inputs, part, &mut totals);
+        }
+    }
+
+    let [scale, min_scale] = weights.scales();
+    unroll!(token in 0..TOKENS, {
+        let input = inputs[token];
+        let input_scale = splat_word(simd, input, const { W::INPUT.scale_at() }).as_floats();
+        let mut sum = totals[token].to_floats().mul_add(scale * input_scale, Floats::load(simd, &sums[token].0));
+        if const { W::INPUT.summed_groups > 0 } {
+            let mut mins = simd.splat(0);
+            unroll!(pair in 0..W::INPUT.summed_groups / 2, {
+                let group_sums = splat_word(simd, input, const { W::INPUT.sums_at() } + 4 * pair);
+                mins = simd.dot_pairs(mins, weights.min_pair(pair).1, group_sums.1);
+            });
+            sum = Ints(simd, mins).to_floats().mul_add(min_scale * input_scale, sum);
+        } else if W::Shape::MINS {
+            sum = min_scale.mul_add(splat_word(simd, input, const { W::INPUT.scale_at() + 4 }).as_floats(), sum);
+        }
+        sum.store(&mut sums[token].0);
+    });
+}
+
+/// Adds the exact products of 32 codes to `totals`.
+#[inline(always)]
+fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
+    simd: S,
+    weights: W,
+    inputs: &[&[u8]; TOKENS],
+    part: usize,
+    totals: &mut [Ints<S>; TOKENS],
+) {
+    if const { matches!(W::INPUT.method, Method::Pairs) } {
+        unroll!(half in 0..2, {
+            unroll!(step in 0..8, {
+                let codes = weights.codes(part, 8 * half + step);
+                unroll!(token in 0..TOKENS, {
+                    let input = splat_word(simd, inputs[token], 64 * part + 32 * half + 4 * step);
+                    totals[token].1 = simd.dot_pairs(totals[token].1, codes.1, input.1);
+                });
+            });
+        });
+        return;
+    }
+    let signed = const { matches!(W::INPUT.method, Method::Signed) };
+    for run in 0..const { 32 / W::INPUT.run } {
+        let first = 32 * part + run * W::INPUT.run;
+        let mut sums = [simd.splat(0); TOKENS];
+        if const { W::INPUT.has_starts } {
+            unroll!(token in 0..TOKENS, {
+                sums[token] = splat_word(simd, inputs[token], const { W::INPUT.starts_at() } + first / W::INPUT.run * 4).1;
+            });
+        }
+        unroll!(step in 0..W::INPUT.run / 4, {
+            let codes = weights.codes(part, run * W::INPUT.run / 4 + step).1;
+            unroll!(token in 0..TOKENS, {
+                let input = splat_word(simd, inputs[token], first + 4 * step).1;
+                sums[token] = match signed {
+                    true => simd.dot_signed(sums[token], codes, input),
+                    false => simd.dot_bytes(sums[token], codes, input),
+                };
+            });
+        });
+        if const { has_factors::<W::Shape>(W::INPUT) } {
+            let factor = weights.group_factor(first / W::Shape::GROUP).1;
+            unroll!(token in 0..TOKENS, {
+                let scaled = if signed { simd.mul_i32(sums[token], factor) } else { simd.scale_sums(sums[token], factor) };
+                totals[token] = totals[token] + Ints(simd, scaled);
+            });
+        } else {
+            unroll!(token in 0..TOKENS, {
+                totals[token] = totals[token] + Ints(simd, if signed { sums[token] } else { simd.widen_sums(sums[token]) });
+            });
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Activations, made ready for the weights that they will meet.
+//!
+//! For quantized weights a row is cut into the same blocks. Each holds signed 8-bit codes with one scale, and
+//! the sums that the weights' offset and minimums need, so that no matrix row has to work them out again.
+
+use zerocopy::IntoBytes;
+
+use crate::kernels::formats::{Codes, Format, Shape, with_format};
+use crate::kernels::simd::{Floats, Ints, LANES, Simd, bytes_at, bytes_at_mut};
+use crate::quant::TensorType;
+
+/// How codes are multiplied. The integer sums are exact, so every method gives the same bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    /// Unsigned weight bytes times signed input bytes.
+    Bytes,
+    /// Signed bytes on both sides, where sums are too narrow for the first method.
+    Signed,
+    /// 16-bit values on both sides. Faster than the second method once many tokens share the widening.
+    Pairs,
+}
+
+/// One block of an input row: codes, run starts, group sums, scale, and scale times the sum of all codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InputBlock {
+    pub(super) method: Method,
+    pub(super) len: usize,
+    /// Codes that are summed before the sum is widened and scaled.
+    pub(super) run: usize,
+    /// Whether each run's sum starts from a value that cancels the weights' offset.
+    pub(super) has_starts: bool,
+    /// The groups whose sums are stored, in the order 0, 2, 1, 3, 4, 6, ...
+    pub(super) summed_groups: usize,
+}
+
+impl InputBlock {
+    pub(super) const fn new<S: Simd, H: Shape>(many_tokens: bool) -> Self {
+        let method = match H::CODES {
+            Codes::Signed if S::NARROW_SUMS && many_tokens => Method::Pairs,
+            Codes::Signed if S::NARROW_SUMS => Method::Signed,
+            _ => Method::Bytes,
+        };
+        Self {
+            method,
+            len: H::BLOCK,
+            run: if S::NARROW_SUMS { H::NARROW_RUN } else { H::GROUP },
+            has_starts: matches!(method, Method::Bytes) && !matches!(H::CODES, Codes::Unsigned),
+            summed_groups: if H::MINS && H::BLOCK > H::GROUP { H::BLOCK / H::GROUP } else { 0 },
+        }
+    }
+
+    /// 32-bit words of codes in each part of 32.
+    pub(super) const fn part_words(self) -> usize {
+        if matches!(self.method, Method::Pairs) { 16 } else { 8 }
+    }
+
+    pub(super) const fn starts_at(self) -> usize {
+        4 * self.part_words() * self.len / 32
+    }
+
+    pub(super) const fn sums_at(self) -> usize {
+        self.starts_at() + if self.has_starts { 4 * self.len / self.run } else { 0 }
+    }
+
+    pub(super) const fn scale_at(self) -> usize {
+        self.sums_at() + 2 * self.summed_groups
+    }
+
+    pub(super) const fn bytes(self) -> usize {
+        self.scale_at() + 8
+    }
+}
+
+/// Matrices whose formats compare equal can share their inputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InputFormat {
+    #[default]
+    Floats,
+    Quantized {
+        block: InputBlock,
+        weight_offset: u8,
+    },
+}
+
+impl InputFormat {
+    pub(in crate::kernels) fn new<S: Simd>(weights: TensorType, many_tokens: bool) -> Self {
+        with_format!(weights, F => quantized: Self::of::<S, F>(many_tokens), float: Self::Floats, other: Self::Floats)
+    }
+
+    pub(super) fn of<S: Simd, F: Format>(many_tokens: bool) -> Self {
+        let weight_offset = if F::Shape::CODES == Codes::Signed { 128 } else { F::OFFSET };
+        Self::Quantized { block: InputBlock::new::<S, F::Shape>(many_tokens), weight_offset }
+    }
+
+    /// An odd number of cache lines, so that the rows of a tile do not compete for one cache set.
+    pub fn row_bytes(self, cols: usize) -> usize {
+        let used = match self {
+            Self::Floats => 4 * cols,
+            Self::Quantized { block, .. } => cols / block.len * block.bytes(),
+        };
+        (used.div_ceil(64) | 1) * 64
+    }
+}
+
+/// Some of the rows that [`prepare`] wrote.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub format: InputFormat,
+    pub bytes: &'a [u8],
+    pub tokens: &'a [u32],
+}
+
+#[inline(always)]
+pub(in crate::kernels) fn prepare<S: Simd>(simd: S, format: InputFormat, values: &[f32], row: &mut [u8]) {
+    let InputFormat::Quantized { block, weight_offset } = format else {
+        let (used, padding) = row.split_at_mut(4 * values.len());
+        used.copy_from_slice(values.as_bytes());
+        return padding.fill(0);
+    };
+    for (values, target) in values.chunks_exact(block.len).zip(row.chunks_exact_mut(block.bytes())) {
+        quantize_block(simd, block, weight_offset.into(), values.as_chunks().0, target);
+    }
+}
+
+#[inline(always)]
+fn quantize_block<S: Simd>(
+    simd: S,
+    block: InputBlock,
+    offset: i32,
+    values: &[[f32; LANES]],
+    target: &mut [u8],
+) {
+    let (mut largest, mut poison) = (Floats::splat(simd, 0.0), Floats::splat(simd, 0.0));
+    for values in values {
+        let values = Floats::load(simd, values);
+        largest = values.abs().max(largest);
+        // Zero, unless a value is not finite: that must show in the output, not turn into a code.
+        poison = values.mul_add(Floats::splat(simd, 0.0), poison);
+    }
+    let largest = largest.largest();
+    let scale = largest / 127.0 + poison.sum();
+    let inverse = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
+
+    // Sums of each sixteen codes, kept apart by their place in a word.
+    let mut sums = [[0; 4]; 256 / LANES];
+    for (index, (values, sums)) in values.iter().zip(&mut sums).enumerate() {
+        let codes = (Floats::load(simd, values) * inverse).round();
+        *sums = simd.fold_i32(codes.1);
+        if block.method == Method::Pairs {
+            store_pairs(codes, bytes_at_mut(target, 32 * index));
+        } else {
+            simd.store_i8(codes.1, bytes_at_mut(target, 16 * index));
+        }
+    }
+    let sums = &sums[..values.len()];
+    let halves = |sums: &[[i32; 4]]| {
+        sums.iter().fold((0, 0), |(low, high), s| (low + s[0] + s[1], high + s[2] + s[3]))
+    };
+    let total = |sums: &[[i32; 4]]| sums.as_flattened().iter().sum::<i32>();
+
+    if block.has_starts {
+        for (run, sums) in sums.chunks_exact(block.run / LANES).enumerate() {
+            let (low, high) = halves(sums);
+            let start = match S::NARROW_SUMS {
+                true => ((-offset * low) & 0xffff) | ((-offset * high) << 16),
+                false => -offset * (low + high),
+            };
+            *bytes_at_mut(target, block.starts_at() + 4 * run) = start.to_ne_bytes();
+        }
+    }
+    if let Some(per_group) = sums.len().checked_div(block.summed_groups) {
+        for (group, sums) in sums.chunks_exact(per_group).enumerate() {
+            let slot = group / 4 * 4 + [0, 2, 1, 3][group % 4];
+            *bytes_at_mut(target, block.sums_at() + 2 * slot) = (total(sums) as i16).to_ne_bytes();
+        }
+    }
+    *bytes_at_mut::<8>(target, block.scale_at()) =
+        *bytes_at([scale, scale * total(sums) as f32].as_bytes(), 0);
+}
+
+/// Sixteen codes as 16-bit values, in the order of [`Simd::byte_pairs`].
+#[inline(always)]
+fn store_pairs<S: Simd>(codes: Ints<S>, target: &mut [u8; 32]) {
+    let mut bytes = [0; LANES];
+    codes.0.store_i8(codes.1, &mut bytes);
+    let mut pairs = [0_i16; LANES];
+    for (slot, pair) in pairs.iter_mut().enumerate() {
+        *pair = (bytes[slot / 4 * 4 + [0, 2, 1, 3][slot % 4]] as i8).into();
+    }
+    *target = zerocopy::transmute!(pairs);
+}

@@ -1,0 +1,73 @@
+//! Choosing the instruction set.
+
+use std::sync::OnceLock;
+
+use super::portable::Portable;
+use super::{Kernels, check};
+use crate::error::Result;
+use crate::os::cpus::setting;
+
+pub struct Tier {
+    pub name: &'static str,
+    /// `None` on a CPU that lacks the instructions.
+    pub detect: fn() -> Option<Box<dyn Kernels>>,
+    /// Whether the project's own tests run it. Any other is compared with the portable one before it is used.
+    tested: bool,
+}
+
+/// From the slowest to the fastest.
+pub const TIERS: &[Tier] = &[
+    Tier { name: "portable", detect: || Some(Box::new(Portable)), tested: true },
+    #[cfg(target_arch = "x86_64")]
+    Tier { name: "avx2", detect: || Some(Box::new(super::x86::Avx2::detect()?)), tested: true },
+    #[cfg(target_arch = "x86_64")]
+    Tier { name: "avx-vnni", detect: || Some(Box::new(super::x86::AvxVnni::detect()?)), tested: false },
+    #[cfg(target_arch = "x86_64")]
+    Tier { name: "avx512-vnni", detect: || Some(Box::new(super::x86::Avx512::detect()?)), tested: false },
+];
+
+type Choice = (&'static str, Box<dyn Kernels>);
+
+pub fn active() -> &'static dyn Kernels {
+    &*choice().1
+}
+
+pub fn tier_name() -> &'static str {
+    choice().0
+}
+
+fn choice() -> &'static Choice {
+    static CHOICE: OnceLock<Choice> = OnceLock::new();
+    CHOICE.get_or_init(|| best(setting("LLAMA_RS_TIER", up_to).unwrap_or(TIERS)))
+}
+
+fn up_to(name: &str) -> Result<&'static [Tier]> {
+    let last = TIERS.iter().position(|tier| tier.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let names: Vec<&str> = TIERS.iter().map(|tier| tier.name).collect();
+        invalid!("'{name}' is none of {}", names.join(", "))
+    })?;
+    Ok(&TIERS[..=last])
+}
+
+fn best(tiers: &[Tier]) -> Choice {
+    let usable = |tier: &Tier| {
+        let kernels = (tier.detect)()?;
+        if !tier.tested {
+            let warn = |error: &_| log_warn!("the {} kernels are not used: {error}", tier.name);
+            check::against_portable(&*kernels).inspect_err(warn).ok()?;
+        }
+        Some((tier.name, kernels))
+    };
+    tiers.iter().rev().find_map(usable).unwrap_or_else(|| (TIERS[0].name, Box::new(Portable)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_setting_caps_the_tier() {
+        assert_eq!(best(up_to("Portable").unwrap()).0, "portable");
+        assert!(up_to("sse").err().unwrap().to_string().contains("none of portable"));
+    }
+}
