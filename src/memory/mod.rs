@@ -1,1 +1,3 @@
 //! The KV cache.
+
+pub mod store;

@@ -1,0 +1,51 @@
+//! Floats that are reused from one pass to the next.
+
+use std::ops::{Deref, DerefMut};
+
+use crate::error::{Result, try_resize};
+use crate::kernels::{LANES, Line};
+
+/// Starts on a cache line, and keeps the most memory that it ever needed.
+#[derive(Default)]
+pub struct Buffer {
+    lines: Vec<Line>,
+    len: usize,
+}
+
+impl Buffer {
+    /// What lies beyond the old length is unspecified.
+    pub fn resize(&mut self, len: usize) -> Result<&mut [f32]> {
+        if self.lines.len() < len.div_ceil(LANES) {
+            try_resize(&mut self.lines, len.div_ceil(LANES), Line::default(), "a pass's buffers")?;
+        }
+        self.len = len;
+        Ok(self)
+    }
+
+    pub fn lines(&mut self) -> &mut [Line] {
+        &mut self.lines
+    }
+
+    /// Keeps only these rows, whose indices ascend.
+    pub fn keep_rows(&mut self, rows: &[u32], row_len: usize) {
+        for (to, &from) in rows.iter().enumerate() {
+            let from = from as usize * row_len;
+            self.copy_within(from..from + row_len, to * row_len);
+        }
+        self.len = rows.len() * row_len;
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &Line::floats(&self.lines)[..self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut Line::floats_mut(&mut self.lines)[..self.len]
+    }
+}

@@ -1,0 +1,93 @@
+//! The inputs of the current step, in each format that its matrices need.
+
+use zerocopy::IntoBytes;
+
+use super::Buffer;
+use super::team::Team;
+use crate::error::Result;
+use crate::kernels::{self, InputFormat, Inputs, Norm};
+use crate::quant::TensorType;
+
+/// A row for each token, and the norm that each goes through first.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub values: &'a [f32],
+    pub norm: Option<&'a Norm>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn plain(values: &'a [f32]) -> Self {
+        Self { values, norm: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Prepared {
+    /// The first `formats.len()` are in use.
+    buffers: Vec<Buffer>,
+    formats: Vec<InputFormat>,
+    /// 0, 1, 2, ...: one for each row.
+    indices: Vec<u32>,
+    many_tokens: bool,
+}
+
+impl Prepared {
+    pub fn fill(
+        &mut self,
+        team: &mut Team,
+        rows: Rows,
+        cols: usize,
+        weights: impl IntoIterator<Item = TensorType>,
+    ) -> Result<()> {
+        self.fill_for(team, rows, cols, weights, rows.values.len() > cols)
+    }
+
+    /// `many_tokens` says whether any matrix will meet more than one of the rows.
+    pub fn fill_for(
+        &mut self,
+        team: &mut Team,
+        rows: Rows,
+        cols: usize,
+        weights: impl IntoIterator<Item = TensorType>,
+        many_tokens: bool,
+    ) -> Result<()> {
+        self.many_tokens = many_tokens;
+        self.indices.clear();
+        self.indices.extend(0..(rows.values.len() / cols) as u32);
+        self.formats.clear();
+        team.reserve(cols)?;
+        for ty in weights {
+            let format = self.format(ty);
+            if self.formats.contains(&format) {
+                continue;
+            }
+            self.buffers.resize_with(self.buffers.len().max(self.formats.len() + 1), Buffer::default);
+            let row_bytes = format.row_bytes(cols);
+            let bytes =
+                self.buffers[self.formats.len()].resize(self.indices.len() * row_bytes / 4)?.as_mut_bytes();
+            team.for_rows(bytes, row_bytes, cols, |worker, index, target| {
+                let mut values = &rows.values[index * cols..][..cols];
+                if let Some(norm) = rows.norm {
+                    let normed = &mut worker.scratch[..cols];
+                    normed.copy_from_slice(values);
+                    worker.kernels.normalize(norm, normed);
+                    values = normed;
+                }
+                worker.kernels.prepare(format, values, target);
+            });
+            self.formats.push(format);
+        }
+        Ok(())
+    }
+
+    /// Every row, for weights of a type that [`Self::fill`] was told of.
+    pub fn inputs(&self, ty: TensorType) -> Inputs<'_> {
+        let format = self.format(ty);
+        let slot = self.formats.iter().position(|&filled| filled == format).expect("prepared for this type");
+        Inputs { format, bytes: self.buffers[slot].as_bytes(), tokens: &self.indices }
+    }
+
+    fn format(&self, ty: TensorType) -> InputFormat {
+        kernels::active().input_format(ty, self.many_tokens)
+    }
+}

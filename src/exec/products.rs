@@ -1,0 +1,122 @@
+//! Matrix products, cut into tasks by output columns.
+
+use std::ops::Range;
+
+use super::prepared::Prepared;
+use super::team::Team;
+use crate::error::Result;
+use crate::kernels::{Finish, GridMut, Inputs, Kernels, LANES, Line, MatmulScratch, Matrix, Sums};
+
+/// The most lines of sums in one task: they stay in the second-level cache.
+pub const TASK_LINES: usize = 2048;
+/// The most tokens in one task.
+pub const TASK_TOKENS: usize = 256;
+/// Weights times tokens below which a task costs more to hand out than it evens out.
+const LEAST_WORK: usize = 48 << 10;
+
+/// `scale * matrix * x + bias`.
+#[derive(Clone, Copy)]
+pub struct Affine<'a> {
+    pub matrix: Matrix<'a>,
+    pub scale: f32,
+    pub bias: Option<&'a [f32]>,
+}
+
+impl<'a> Affine<'a> {
+    /// The sums for some of the matrix's rows.
+    pub(super) fn sums(
+        self,
+        kernels: &dyn Kernels,
+        rows: Range<usize>,
+        inputs: Inputs,
+        lines: &'a mut [Line],
+        scratch: &mut MatmulScratch,
+    ) -> Sums<'a> {
+        let matrix = self.matrix.slice(rows.clone());
+        let lines = &mut lines[..matrix.panels() * inputs.tokens.len()];
+        kernels.multiply(matrix, inputs, lines, scratch);
+        Sums { lines, scale: self.scale, bias: self.bias.map(|bias| &bias[rows]) }
+    }
+}
+
+/// One product and where it goes.
+pub struct Target<'a> {
+    pub affine: Affine<'a>,
+    pub finish: Finish<Affine<'a>>,
+    /// A row for each token.
+    pub out: &'a mut [f32],
+}
+
+impl<'a> Target<'a> {
+    pub fn new(affine: Affine<'a>, finish: Finish<Affine<'a>>, out: &'a mut [f32]) -> Self {
+        Self { affine, finish, out }
+    }
+
+    pub(super) fn matrices(&self) -> impl Iterator<Item = Matrix<'a>> + use<'a> {
+        let gate = if let Finish::Gated(_, gate) = self.finish { Some(gate.matrix) } else { None };
+        [Some(self.affine.matrix), gate].into_iter().flatten()
+    }
+}
+
+/// Cuts a step's work into ever smaller pieces: long runs of memory first, then small change so that all threads
+/// finish together.
+pub(super) struct Shares {
+    /// Panels times tokens that are not handed out yet.
+    left: usize,
+    threads: usize,
+    least: usize,
+}
+
+impl Shares {
+    /// `lines` is the step's panels times tokens, and `cols` the length of its matrices' rows.
+    pub fn new(team: &Team, lines: usize, cols: usize) -> Self {
+        Self { left: lines, threads: team.threads(), least: LEAST_WORK.div_ceil(LANES * cols) }
+    }
+
+    /// Splits the next task's columns off `out`, at most `widest` panels that each cost `tokens`.
+    pub fn take<'a>(&mut self, out: &mut GridMut<'a>, tokens: usize, widest: usize) -> Option<GridMut<'a>> {
+        let panels_left = out.cols().div_ceil(LANES);
+        let share =
+            if self.threads == 1 { self.left } else { (2 * self.left / (3 * self.threads)).max(self.least) };
+        let panels = (share / tokens).clamp(1, widest).min(panels_left);
+        self.left = self.left.saturating_sub(panels * tokens);
+        (panels > 0).then(|| out.take_cols(out.cols().min(panels * LANES)))
+    }
+}
+
+/// Runs each target on its own list of prepared rows. `lines` is the sum of their panels times tokens.
+pub(super) fn run<'a>(
+    team: &mut Team,
+    prepared: &Prepared,
+    lines: usize,
+    cols: usize,
+    targets: impl Iterator<Item = (Target<'a>, &'a [u32])> + Send,
+) -> Result<()> {
+    team.reserve(2 * TASK_LINES * LANES)?;
+    let mut shares = Shares::new(team, lines, cols);
+    let mut slabs = targets.flat_map(|(Target { affine, finish, out }, tokens)| {
+        let slabs = out.chunks_mut(TASK_TOKENS * affine.matrix.rows).zip(tokens.chunks(TASK_TOKENS));
+        slabs.map(move |(out, tokens)| (affine, finish, tokens, GridMut::new(out, affine.matrix.rows)))
+    });
+    let mut slab = slabs.next();
+    let tasks = std::iter::from_fn(|| {
+        loop {
+            let (affine, finish, tokens, out) = slab.as_mut()?;
+            let first = affine.matrix.rows - out.cols();
+            match shares.take(out, tokens.len(), TASK_LINES / tokens.len()) {
+                Some(out) => return Some((*affine, *finish, *tokens, first..first + out.cols(), out)),
+                None => slab = slabs.next(),
+            }
+        }
+    });
+    team.for_each(tasks, |worker, (affine, finish, tokens, rows, out)| {
+        let kernels = worker.kernels;
+        let inputs = |affine: Affine| Inputs { tokens, ..prepared.inputs(affine.matrix.ty) };
+        let (lines, gate_lines) = worker.scratch.lines().split_at_mut(TASK_LINES);
+        let sums = affine.sums(kernels, rows.clone(), inputs(affine), lines, &mut worker.matmul);
+        let finish =
+            finish.map_gate(|gate| gate.sums(kernels, rows, inputs(gate), gate_lines, &mut worker.matmul));
+        kernels.finish(sums, finish, out);
+    });
+    Ok(())
+}
