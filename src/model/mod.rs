@@ -1,1 +1,152 @@
-//! Loading, and what each family computes.
+//! Loading, and what each family computes. Threads, instruction sets and layouts belong to [`crate::exec`].
+
+mod adapters;
+mod blocks;
+mod config;
+mod families;
+mod forward;
+mod loader;
+mod projector;
+mod rope;
+mod runner;
+
+use std::sync::Arc;
+
+pub use adapters::{Adapters, ControlVector, Lora};
+pub use config::{Config, Pooling};
+pub use loader::Missing;
+pub use rope::{Rope, RopeConfig, RopeOverrides, RopeScaling};
+pub use runner::{Input, Pass, Runner};
+
+pub use crate::exec::RopeStyle;
+
+use crate::error::Result;
+use crate::exec::{Placement, Weights};
+use crate::memory::store::{CacheShape, KvStore};
+use crate::quant::TensorType;
+use crate::source::{Array, Metadata, Source, TensorInfo, Value};
+use crate::vocab::Vocab;
+use blocks::Network;
+use loader::Loader;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoadOptions {
+    pub vocab_only: bool,
+    /// Checks and measures the tensors without reading them.
+    pub no_alloc: bool,
+    /// Copies the matrices into the layout that runs fastest, if memory allows.
+    pub repack: bool,
+    pub lock: bool,
+    /// Refuses weights that are not finite.
+    pub check_tensors: bool,
+}
+
+pub struct Model {
+    pub config: Config,
+    pub vocab: Arc<Vocab>,
+    /// The tokenizer's tables are left empty: `vocab` has them.
+    pub metadata: Metadata,
+    pub tensors: Vec<TensorInfo>,
+    /// `None` with `vocab_only`.
+    network: Option<Network>,
+    /// `None` with `no_alloc` too.
+    weights: Option<Weights>,
+}
+
+impl Model {
+    pub fn load(
+        source: Source,
+        options: &LoadOptions,
+        progress: &mut dyn FnMut(f32) -> bool,
+    ) -> Result<Self> {
+        Self::load_with(source, options, progress, None)
+    }
+
+    /// `missing` is asked for each required tensor that the source lacks.
+    pub fn load_with(
+        mut source: Source,
+        options: &LoadOptions,
+        progress: &mut dyn FnMut(f32) -> bool,
+        missing: Option<Missing>,
+    ) -> Result<Self> {
+        source.require_model()?;
+        let architecture = source.metadata.require::<&str>("general.architecture")?.to_owned();
+        let family = if options.vocab_only { None } else { Some(families::find(&architecture)?) };
+        let vocab = Arc::new(Vocab::load(&source.metadata)?);
+        for table in ["tokens", "merges", "scores", "token_type"].map(|name| format!("tokenizer.ggml.{name}"))
+        {
+            if source.metadata.value(&table).is_some() {
+                source.metadata.set(&table, Value::Array(Array::Bytes(Vec::new())));
+            }
+        }
+
+        let mut config = Config { architecture, n_vocab: vocab.len(), ..Config::default() };
+        let (mut network, mut weights) = (None, None);
+        if let Some(family) = family {
+            config = config.read(&source.metadata, family)?;
+            let mut loader = Loader::new(&mut source, &config, missing);
+            network = Some((family.build)(&mut loader)?);
+            let plan = loader.finish()?;
+            if !options.no_alloc {
+                if options.check_tensors {
+                    source.tensors.iter().try_for_each(|tensor| loader::check_finite(&source, tensor))?;
+                }
+                weights = Some(plan.load(
+                    &source,
+                    Placement { repack: options.repack, lock: options.lock },
+                    progress,
+                )?);
+            }
+        }
+        Ok(Self { config, vocab, metadata: source.metadata, tensors: source.tensors, network, weights })
+    }
+
+    pub fn has_weights(&self) -> bool {
+        self.weights.is_some()
+    }
+
+    /// Encoders give only embeddings.
+    pub fn has_logits(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.output.is_some())
+    }
+
+    /// What the weights take in memory, or would with `no_alloc`.
+    pub fn weight_bytes(&self) -> usize {
+        self.network.as_ref().map_or(0, |_| self.tensors.iter().map(TensorInfo::byte_len).sum())
+    }
+
+    pub fn token_embedding(&self, token: i32, row: &mut [f32]) -> Result<()> {
+        let (network, weights) = self.parts()?;
+        let table = weights.matrix(network.embedding.tokens.weights, 0);
+        let index = usize::try_from(token).ok().filter(|&index| index < table.rows);
+        table.read_row(
+            index.ok_or_else(|| invalid!("token {token} is outside the vocabulary of {}", table.rows))?,
+            row,
+        );
+        Ok(())
+    }
+
+    /// `None` for a model that keeps nothing from one batch to the next.
+    pub fn cache_shape(&self, type_k: TensorType, type_v: TensorType) -> Result<Option<CacheShape>> {
+        let shape = self.config.cache_shape(type_k, type_v);
+        self.has_logits().then(|| shape.check().map(|()| shape)).transpose()
+    }
+
+    /// Keys and values for one batch that leaves nothing behind.
+    pub fn scratch_cache(&self, n_tokens: usize) -> Result<KvStore> {
+        KvStore::new(self.config.cache_shape(TensorType::F32, TensorType::F32), n_tokens)
+    }
+
+    pub fn rope(&self, overrides: &RopeOverrides) -> Rope {
+        Rope::new(
+            &self.config.rope,
+            overrides,
+            self.network.as_ref().and_then(|network| network.rope_factors.as_deref()),
+        )
+    }
+
+    fn parts(&self) -> Result<(&Network, &Weights)> {
+        let parts = self.network.as_ref().zip(self.weights.as_ref());
+        parts.ok_or_else(|| invalid!("the model was loaded without its weights"))
+    }
+}
