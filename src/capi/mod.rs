@@ -8,6 +8,7 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 pub mod c_enum;
+pub mod chat;
 pub mod ggml;
 mod guard;
 mod pointers;

@@ -1,0 +1,66 @@
+//! The built-in chat templates.
+
+use std::ffi::c_char;
+
+use super::guard::guard;
+use super::pointers::{slice, slice_mut, text};
+use crate::chat::{self, Message, Template};
+use crate::error::Result;
+
+/// One message of a chat. Usual roles are `system`, `user` and `assistant`.
+#[repr(C)]
+pub struct llama_chat_message {
+    pub role: *const c_char,
+    pub content: *const c_char,
+}
+
+unsafe fn messages<'a>(chat: *const llama_chat_message, len: usize) -> Result<Vec<Message<'a>>> {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let read = |message: &llama_chat_message| {
+            Ok(Message {
+                role: text(message.role, "a message's role")?,
+                content: text(message.content, "a message's content")?,
+            })
+        };
+        slice(chat, len, "chat")?.iter().map(read).collect()
+    }
+}
+
+/// Formats a chat as a prompt. `tmpl` is the name of a built-in template, or Jinja source in which one is
+/// recognised; NULL means ChatML. `add_ass` ends the prompt with the start of the assistant's reply.
+///
+/// Writes at most `length` bytes, with a NUL after them only if there is room. Returns the length of the whole
+/// prompt, which may be more, or -1 for an unknown template.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_chat_apply_template(
+    tmpl: *const c_char,
+    chat: *const llama_chat_message,
+    n_msg: usize,
+    add_ass: bool,
+    buf: *mut c_char,
+    length: i32,
+) -> i32 {
+    guard(-1, || {
+        let room = if buf.is_null() { 0 } else { length.max(0) as usize };
+        // SAFETY: the caller's contract.
+        let (name, chat) = unsafe { (text(tmpl, "tmpl").unwrap_or(b"chatml"), messages(chat, n_msg)?) };
+        let prompt = Template::find(name)?.apply(&chat, add_ass);
+        // SAFETY: the caller's contract.
+        let buffer = unsafe { slice_mut(buf.cast::<u8>(), room, "buf") }?;
+        let (written, rest) = buffer.split_at_mut(prompt.len().min(room));
+        written.copy_from_slice(&prompt[..written.len()]);
+        rest.fill(0);
+        prompt.len().try_into().map_err(|_| invalid!("the prompt is too long ({} bytes)", prompt.len()))
+    })
+}
+
+/// Writes up to `len` names of built-in templates, and returns how many there are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_chat_builtin_templates(output: *mut *const c_char, len: usize) -> i32 {
+    let total = chat::names().len();
+    // SAFETY: the caller's contract.
+    let places = unsafe { slice_mut(output, len.min(total), "output") }.unwrap_or_default();
+    places.iter_mut().zip(chat::names()).for_each(|(place, name)| *place = name.as_ptr());
+    total as i32
+}
