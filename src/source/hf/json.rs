@@ -15,12 +15,22 @@ pub fn read(path: &Path) -> Result<Value> {
     parse(path).within(|| path.file_name().unwrap_or_default().display())
 }
 
-fn parse(path: &Path) -> Result<Value> {
-    let store = Store::open(path)?;
+/// The whole of a small file that is not JSON.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    contents(&Store::open(path)?)
+}
+
+fn contents(store: &Store) -> Result<Vec<u8>> {
     ensure!(store.len() <= MAX_BYTES, "larger than the limit of {} MiB", MAX_BYTES >> 20);
     let mut bytes = Vec::new();
-    try_resize(&mut bytes, store.len() as usize, 0, "a JSON file")?;
+    try_resize(&mut bytes, store.len() as usize, 0, "a file")?;
     store.read_exact_at(0, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn parse(path: &Path) -> Result<Value> {
+    let store = Store::open(path)?;
+    let bytes = contents(&store)?;
     ensure!(!matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]), "it is UTF-16; save it as UTF-8");
 
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);

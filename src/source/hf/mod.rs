@@ -7,6 +7,7 @@ mod rope;
 mod safetensors;
 mod settings;
 mod tensors;
+mod tokenizer;
 
 use std::path::Path;
 
@@ -40,5 +41,6 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
 
     let stored = safetensors::read_all(folder, weight_files, &mut source.stores)?;
     tensors::add_all(stored, family, &sizes, &mut source)?;
+    tokenizer::read(folder, &json, sizes.n_vocab, &mut source.metadata)?;
     Ok(source)
 }
