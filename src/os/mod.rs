@@ -5,3 +5,4 @@ pub mod cpus;
 pub mod mapping;
 pub mod memory;
 pub mod pages;
+pub mod replace;

@@ -1,0 +1,111 @@
+//! Tokens to be processed together.
+
+use crate::error::{Error, Result};
+use crate::memory::{Cells, MAX_SEQUENCES, SequenceSet, sequence_index};
+
+/// What a context accepts in a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub n_vocab: usize,
+    pub n_embd: usize,
+    pub n_seq_max: usize,
+}
+
+impl Limits {
+    pub fn token(&self, token: i32) -> Result<i32> {
+        let known = usize::try_from(token).is_ok_and(|index| index < self.n_vocab);
+        ensure!(known, "token {token} is outside the vocabulary of {} tokens", self.n_vocab);
+        Ok(token)
+    }
+
+    pub fn sequence(&self, id: i32) -> Result<usize> {
+        sequence_index(id, self.n_seq_max)
+    }
+
+    pub fn row_len(&self, len: usize) -> Result<usize> {
+        ensure!(len == self.n_embd, "an embedding has {len} values, but the model takes {}", self.n_embd);
+        Ok(len)
+    }
+}
+
+/// An embedding that a [`Batch`] holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    start: usize,
+    len: usize,
+}
+
+/// One input. If it has both a token and an embedding, the token is used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    pub token: Option<i32>,
+    pub embedding: Option<Row>,
+    pub position: i32,
+    /// The entry attends to the first of these, and joins them all.
+    pub sequences: SequenceSet,
+    pub output: bool,
+}
+
+impl Entry {
+    pub(super) fn first_sequence(&self) -> usize {
+        self.sequences.first().unwrap_or_default()
+    }
+}
+
+/// Keeps its allocations when cleared. A context checks all of it before computing any.
+#[derive(Debug, Default)]
+pub struct Batch {
+    entries: Vec<Entry>,
+    rows: Vec<f32>,
+}
+
+impl Batch {
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.rows.clear();
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn entry_mut(&mut self, index: i32) -> Result<&mut Entry> {
+        let len = self.entries.len();
+        let entry = usize::try_from(index).ok().and_then(|index| self.entries.get_mut(index));
+        entry.ok_or_else(|| invalid!("the batch has {len} entries, so none with index {index}"))
+    }
+
+    /// Returns the index of the entry.
+    pub fn push(&mut self, entry: Entry) -> Result<usize> {
+        extend(&mut self.entries, &[entry])
+    }
+
+    /// Numbers the entries so that each follows the one before it in its sequence, or the last in `cells`.
+    pub fn continue_sequences(&mut self, cells: Option<&Cells>) {
+        let mut latest = [None; MAX_SEQUENCES];
+        for entry in &mut self.entries {
+            let first = entry.first_sequence();
+            let previous = latest[first].or_else(|| Some(cells?.bounds(first)?.1));
+            entry.position = previous.map_or(0, |previous: i32| previous.saturating_add(1));
+            entry.sequences.iter().for_each(|sequence| latest[sequence] = Some(entry.position));
+        }
+    }
+
+    /// Copies an embedding, for an entry to name.
+    pub fn store_row(&mut self, values: &[f32]) -> Result<Row> {
+        Ok(Row { start: extend(&mut self.rows, values)?, len: values.len() })
+    }
+
+    pub fn row(&self, row: Row) -> &[f32] {
+        &self.rows[row.start..][..row.len]
+    }
+}
+
+/// Returns where the items start.
+fn extend<T: Copy>(vec: &mut Vec<T>, items: &[T]) -> Result<usize> {
+    let start = vec.len();
+    vec.try_reserve(items.len())
+        .map_err(|_| Error::out_of_memory((start + items.len()) * size_of::<T>(), "the batch"))?;
+    vec.extend_from_slice(items);
+    Ok(start)
+}

@@ -1,0 +1,107 @@
+//! What a caller asks of a context, and the sizes and modes that follow from it.
+
+use crate::error::Result;
+use crate::memory::{Capacity, MAX_SEQUENCES};
+use crate::model::{Config, Pooling, RopeOverrides, RopeScaling};
+use crate::quant::TensorType;
+
+/// Context sizes are rounded up to a multiple of this.
+const SIZE_STEP: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Tokens in all sequences together; 0 for the length that the model was trained on.
+    pub n_ctx: usize,
+    /// The size of batch that callers should keep to; 0 for `n_ubatch`.
+    pub n_batch: usize,
+    /// The most tokens in one pass; 0 for `n_batch`.
+    pub n_ubatch: usize,
+    pub n_seq_max: usize,
+    pub unified: bool,
+    pub type_k: TensorType,
+    pub type_v: TensorType,
+    /// Whether quantized keys and values are rotated, as they are unless a test turns that off.
+    pub rotate_cache: bool,
+    /// There is only one attention. This picks the layout of saved state that upstream expects in that mode.
+    pub flash_attention: bool,
+    pub rope: RopeOverrides,
+    /// `None` for the model's own.
+    pub pooling: Option<Pooling>,
+    /// `None` for the model's own.
+    pub causal: Option<bool>,
+    pub embeddings: bool,
+    pub threads: Threads,
+}
+
+impl Options {
+    /// The length that the model now counts as trained on, if these options stretch it by another YaRN factor.
+    pub fn stretched_context(&self, config: &Config) -> Option<u32> {
+        let is_yarn = self.rope.scaling.unwrap_or(config.rope.scaling) == RopeScaling::Yarn;
+        let scale = self.rope.freq_scale.filter(|&scale| is_yarn && scale != config.rope.freq_scale)?;
+        let original = self.rope.original_context.unwrap_or(config.rope.original_context);
+        Some((original as f32 / scale) as i32 as u32)
+    }
+}
+
+/// As the caller gave them; a count below 1 stands for [`Threads::DEFAULT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Threads {
+    /// For a pass of one token.
+    pub single: i32,
+    pub batch: i32,
+}
+
+impl Threads {
+    pub const DEFAULT: i32 = 4;
+
+    pub fn for_pass(self, tokens: usize) -> usize {
+        let count = if tokens == 1 { self.single } else { self.batch };
+        if count > 0 { count as usize } else { Self::DEFAULT as usize }
+    }
+}
+
+/// The part of a context's set-up that may change between batches.
+#[derive(Clone, Copy, Debug)]
+pub struct Mode {
+    pub causal: bool,
+    pub embeddings: bool,
+    pub pooling: Pooling,
+    pub threads: Threads,
+}
+
+impl Mode {
+    pub(super) fn resolve(options: &Options, config: &Config) -> Self {
+        Self {
+            causal: options.causal.unwrap_or(config.causal),
+            embeddings: options.embeddings,
+            pooling: options.pooling.or(config.pooling).unwrap_or(Pooling::None),
+            threads: options.threads,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub capacity: Capacity,
+    pub n_batch: usize,
+    pub n_ubatch: usize,
+}
+
+impl Sizes {
+    pub(super) fn resolve(options: &Options, n_ctx_train: usize, causal: bool) -> Result<Self> {
+        let or = |value, fallback| if value == 0 { fallback } else { value };
+        let n_ctx = or(options.n_ctx, n_ctx_train);
+        ensure!(n_ctx > 0, "n_ctx is 0, and the model names no context length to use instead");
+        let n_batch = or(options.n_batch, options.n_ubatch);
+        ensure!(n_batch > 0, "n_batch and n_ubatch are both 0");
+        let n_batch = if causal { n_batch.min(n_ctx) } else { n_batch };
+
+        let sequences = options.n_seq_max.max(1);
+        ensure!(sequences <= MAX_SEQUENCES, "n_seq_max is {sequences}, but the limit is {MAX_SEQUENCES}");
+        let mut capacity =
+            Capacity { cells: n_ctx.next_multiple_of(SIZE_STEP), sequences, unified: options.unified };
+        capacity.cells = capacity.cells_per_sequence().next_multiple_of(SIZE_STEP) * capacity.streams();
+        ensure!(i32::try_from(capacity.cells).is_ok(), "n_ctx is {n_ctx}, more than positions can count");
+        Ok(Self { capacity, n_batch, n_ubatch: or(options.n_ubatch, n_batch).min(n_batch) })
+    }
+}

@@ -1,0 +1,45 @@
+//! How much a context has computed, and how long that took.
+
+use crate::os::clock::micros;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub tokens: usize,
+    pub micros: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Perf {
+    /// Whether batches are timed as well as counted.
+    timed: bool,
+    has_computed: bool,
+    /// When the model began to load, or the counters were reset.
+    pub start: i64,
+    /// How long the model took to load. Mapped weights arrive with the first batch, so that counts once it has run.
+    pub load: i64,
+    /// In batches of several tokens.
+    pub prompt: Work,
+    /// In batches of one token.
+    pub generation: Work,
+}
+
+impl Perf {
+    pub fn new(timed: bool, start: i64, load: i64) -> Self {
+        Self { timed, start, load, ..Self::default() }
+    }
+
+    /// Counts a batch that was begun at `began` and has just finished.
+    pub(super) fn record(&mut self, tokens: usize, began: i64) {
+        let now = micros();
+        let work = if tokens == 1 { &mut self.generation } else { &mut self.prompt };
+        work.tokens += tokens;
+        work.micros += if self.timed { now - began } else { 0 };
+        if !std::mem::replace(&mut self.has_computed, true) {
+            self.load = now - self.start;
+        }
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self { start: micros(), prompt: Work::default(), generation: Work::default(), ..*self };
+    }
+}

@@ -1,0 +1,124 @@
+//! Chooses the cell that a token goes into.
+//!
+//! Results never depend on the choice, but speed and memory do: attention reads runs of cells fastest, and a page
+//! is committed once a cell on it is written. So each sequence fills a block before it starts the lowest empty one.
+
+const BLOCK: usize = u64::BITS as usize;
+
+pub struct Pool {
+    capacity: usize,
+    /// How many blocks may be partly filled because a sequence is still growing into them.
+    open_blocks: usize,
+    /// A bit for each cell in use. Blocks that were never used are not listed.
+    blocks: Vec<u64>,
+    used: usize,
+    empty_blocks: usize,
+    /// Every block before this one is full.
+    first_with_room: usize,
+}
+
+impl Pool {
+    pub fn new(capacity: usize, sequences: usize) -> Self {
+        let blocks = Vec::new();
+        Self { capacity, open_blocks: sequences, blocks, used: 0, empty_blocks: 0, first_with_room: 0 }
+    }
+
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
+    /// Takes a free cell, if it can the one after `previous`. The pool must not be full.
+    pub fn take(&mut self, previous: Option<u32>) -> u32 {
+        assert!(self.used < self.capacity, "the cache is full");
+        let cell = previous
+            .and_then(|previous| self.next_in_block(previous as usize))
+            .or_else(|| self.start_of_empty_block())
+            .unwrap_or_else(|| self.lowest_free());
+        match self.blocks.get_mut(cell / BLOCK) {
+            Some(block) => {
+                self.empty_blocks -= usize::from(*block == 0);
+                *block |= 1 << (cell % BLOCK);
+            }
+            None => self.blocks.push(1),
+        }
+        self.used += 1;
+        cell as u32
+    }
+
+    pub fn give_back(&mut self, cell: u32) {
+        let (index, bit) = (cell as usize / BLOCK, cell as usize % BLOCK);
+        self.blocks[index] &= !(1 << bit);
+        self.empty_blocks += usize::from(self.blocks[index] == 0);
+        self.first_with_room = self.first_with_room.min(index);
+        self.used -= 1;
+    }
+
+    fn next_in_block(&self, previous: usize) -> Option<usize> {
+        let (cell, bit) = (previous + 1, (previous + 1) % BLOCK);
+        (bit != 0 && cell < self.capacity && self.blocks[cell / BLOCK] >> bit & 1 == 0).then_some(cell)
+    }
+
+    fn start_of_empty_block(&self) -> Option<usize> {
+        if self.empty_blocks > 0 {
+            let skipped = self.blocks[self.first_with_room..].iter().position(|&block| block == 0)?;
+            return Some((self.first_with_room + skipped) * BLOCK);
+        }
+        // New pages are not worth a run once holes take up a third of the old ones.
+        let touched = self.blocks.len() * BLOCK;
+        let dense = touched - self.used <= self.used / 2 + self.open_blocks * BLOCK;
+        (dense && touched < self.capacity).then_some(touched)
+    }
+
+    fn lowest_free(&mut self) -> usize {
+        while self.blocks[self.first_with_room] == u64::MAX {
+            self.first_with_room += 1;
+        }
+        self.first_with_room * BLOCK + self.blocks[self.first_with_room].trailing_ones() as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn take_run(pool: &mut Pool, len: usize) -> Vec<u32> {
+        let mut cells = Vec::new();
+        (0..len).for_each(|_| cells.push(pool.take(cells.last().copied())));
+        cells
+    }
+
+    #[test]
+    fn sequences_that_grow_in_turn_get_runs() {
+        let mut pool = Pool::new(1024, 2);
+        let mut cells = [Vec::new(), Vec::new()];
+        for turn in 0..200 {
+            let cells = &mut cells[turn % 2];
+            cells.push(pool.take(cells.last().copied()));
+        }
+        assert!(cells[0].iter().copied().eq((0..64).chain(128..164)));
+        assert!(cells[1].iter().copied().eq((64..128).chain(192..228)));
+    }
+
+    #[test]
+    fn every_cell_can_be_used() {
+        let mut pool = Pool::new(150, 8);
+        let mut cells: Vec<u32> = (0..10).flat_map(|_| take_run(&mut pool, 15)).collect();
+        cells.sort_unstable();
+        assert!(cells.into_iter().eq(0..150));
+    }
+
+    #[test]
+    fn low_blocks_are_used_again() {
+        let mut pool = Pool::new(1024, 1);
+        take_run(&mut pool, 256);
+        (64..128).for_each(|cell| pool.give_back(cell));
+        assert_eq!(pool.take(Some(255)), 64);
+    }
+
+    #[test]
+    fn holes_are_filled_before_memory_grows_far() {
+        let mut pool = Pool::new(1 << 20, 1);
+        let highest = (0..1000).map(|_| pool.take(None)).max();
+        assert!(highest < Some(1700), "{highest:?}");
+    }
+}
