@@ -129,32 +129,35 @@ def rewrite(source: Path, target: Path, change: Callable[[str, Array], Array]) -
     return target
 
 
-def write_large_model(path: Path, shape: Shape, file_type: str, vocabulary: Path, quantizer: Path) -> None:
-    """Writes a full-size quantized model in seconds, with the tokenizer of the GGUF file `vocabulary`.
+def quantized_sample(shape: Shape, file_type: str, quantizer: Path) -> gguf.GGUFReader:
+    """A model with only a few rows of each matrix, quantized by stock llama-quantize.
 
-    Stock llama-quantize gets a sample with a few rows of each matrix. It picks types by name and row length, so it
-    picks those of the real model; each matrix is then filled with blocks drawn at random from its sample.
+    That picks types by name and row length, so it picks those of the full-size model.
     """
-    generator = np.random.default_rng(0)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        wide, narrow, whole = (Path(folder, name) for name in ("f16.gguf", "sample.gguf", "whole.gguf"))
+    with tempfile.TemporaryDirectory() as folder:
+        wide, narrow = Path(folder, "wide.gguf"), Path(folder, "narrow.gguf")
         write_model(wide, shape, random_tensors(shape, max_rows=16))
         subprocess.run([quantizer, wide, narrow, file_type], check=True, capture_output=True)
+        return gguf.GGUFReader(narrow)
 
-        sample = gguf.GGUFReader(narrow)
-        writer = _writer_like(sample, whole, skip="tokenizer.")
-        _copy_keys(gguf.GGUFReader(vocabulary), writer, lambda key: key.startswith("tokenizer."))
-        dims = dict(shape.tensors())
-        for tensor in sample.tensors:
-            _, block_bytes = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
-            stored = (*dims[tensor.name][:-1], tensor.data.shape[-1])
-            blocks = np.array(tensor.data).reshape(-1).view(f"V{block_bytes}")
-            count = int(np.prod(stored)) * tensor.data.itemsize // block_bytes
-            drawn = blocks[generator.integers(len(blocks), size=count, dtype=np.int32)]
-            writer.add_tensor(tensor.name, drawn.view(tensor.data.dtype).reshape(stored), raw_dtype=tensor.tensor_type)
-        _finish(writer)
-        whole.replace(path)
+
+def write_enlarged(path: Path, shape: Shape, sample: gguf.GGUFReader, vocabulary: gguf.GGUFReader) -> None:
+    """Writes a full-size model whose matrices hold blocks drawn at random from their samples.
+
+    This takes seconds where quantizing every weight takes minutes, and still no two rows are alike.
+    """
+    generator = np.random.default_rng(0)
+    writer = _writer_like(sample, path, skip="tokenizer.")
+    _copy_keys(vocabulary, writer, lambda key: key.startswith("tokenizer."))
+    dims = dict(shape.tensors())
+    for tensor in sample.tensors:
+        _, block_bytes = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
+        stored = (*dims[tensor.name][:-1], tensor.data.shape[-1])
+        blocks = np.array(tensor.data).reshape(-1).view(f"V{block_bytes}")
+        count = int(np.prod(stored)) * tensor.data.itemsize // block_bytes
+        drawn = blocks[generator.integers(len(blocks), size=count, dtype=np.int32)]
+        writer.add_tensor(tensor.name, drawn.view(tensor.data.dtype).reshape(stored), raw_dtype=tensor.tensor_type)
+    _finish(writer)
 
 
 def _writer_like(reader: gguf.GGUFReader, path: Path, skip: str | None = None) -> gguf.GGUFWriter:

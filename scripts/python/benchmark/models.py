@@ -1,11 +1,20 @@
 """The five benchmark models. Speed depends on shapes and types only, so their weights are random."""
 
+import math
+import sys
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
-from random_models import Shape, write_large_model
+import gguf
+from random_models import Shape, quantized_sample, write_enlarged
 
 from .places import MODELS_FOLDER, UPSTREAM_BIN, VOCABULARY
+
+
+@cache
+def _vocabulary() -> gguf.GGUFReader:
+    return gguf.GGUFReader(VOCABULARY)
 
 
 @dataclass(frozen=True)
@@ -15,12 +24,40 @@ class Model:
     file_type: str
     shape: Shape
 
+    @cached_property
     def path(self) -> Path:
         """The model's file, which is written on first use."""
         path = MODELS_FOLDER / self.file_name
         if not path.exists():
-            write_large_model(path, self.shape, self.file_type, VOCABULARY, UPSTREAM_BIN / "llama-quantize")
+            print(f"Writing {path}", file=sys.stderr)
+            MODELS_FOLDER.mkdir(exist_ok=True)
+            unfinished = path.with_suffix(".part")
+            write_enlarged(unfinished, self.shape, self._sample, _vocabulary())
+            unfinished.replace(path)
         return path
+
+    def bytes_read_per_token(self) -> float:
+        """The weights that generating one token has to read."""
+        used = self._used_weights()
+        if not self.shape.tied_output:
+            del used["token_embd.weight"]
+        types = {tensor.name: gguf.GGML_QUANT_SIZES[tensor.tensor_type] for tensor in self._sample.tensors}
+        return float(sum(count / types[name][0] * types[name][1] for name, count in used.items()))
+
+    def multiply_adds_per_prompt_token(self) -> float:
+        """The matrix work that a prompt token needs. Of the last layer that is only its keys and values."""
+        last = f"blk.{self.shape.layers - 1}."
+        needed = (f"{last}attn_k.", f"{last}attn_v.")
+        in_layers = {name: count for name, count in self._used_weights().items() if name.startswith("blk.")}
+        return sum(count for name, count in in_layers.items() if not name.startswith(last) or name.startswith(needed))
+
+    def _used_weights(self) -> dict[str, float]:
+        routed = self.shape.experts_used / max(self.shape.experts, 1)
+        return {name: math.prod(dims) * (routed if "_exps" in name else 1) for name, dims in self.shape.tensors()}
+
+    @cached_property
+    def _sample(self) -> gguf.GGUFReader:
+        return quantized_sample(self.shape, self.file_type, UPSTREAM_BIN / "llama-quantize")
 
 
 def _qwen(architecture: str, layers: int, width: int, feed_forward: int, heads: int, kv_heads: int) -> Shape:

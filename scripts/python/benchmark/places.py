@@ -1,6 +1,11 @@
-"""Where things are."""
+"""Where things are. scripts/benchmark has put them there."""
+
+import os
 from pathlib import Path
-CACHE = Path.home() / ".cache/libllama-rs"
+
+ROOT = Path(__file__).resolve().parents[3]
+CACHE = Path(os.environ["LLAMA_RS_CACHE"])
 MODELS_FOLDER = CACHE / "bench-models"
+UPSTREAM_SOURCE = CACHE / "upstream/src/vendor/llama.cpp"
 UPSTREAM_BIN = CACHE / "upstream/build/bin"
-VOCABULARY = CACHE / "upstream/src/vendor/llama.cpp/models/ggml-vocab-qwen2.gguf"
+VOCABULARY = UPSTREAM_SOURCE / "models/ggml-vocab-qwen2.gguf"

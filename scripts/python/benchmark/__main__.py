@@ -1,0 +1,73 @@
+"""The command line of scripts/benchmark."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from .places import ROOT, UPSTREAM_SOURCE
+
+SECTIONS = {
+    "speed": "prompts and generation on the five models, against every peer",
+    "depth": "generation after 3000 tokens, with an f16 and a q8_0 cache",
+    "sequences": "23 sequences generating at once",
+    "text": "tokenizing, grammar masks and sampling",
+    "load": "from starting a process to its first token",
+    "threads": "8 threads on 2 cores, against 2 threads",
+    "idle": "the CPU that a context takes between decodes",
+}
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+def existing_file(text: str) -> Path:
+    if not (path := Path(text).resolve()).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a file")
+    return path
+
+
+def parse_arguments() -> argparse.Namespace:
+    sections = "\n".join(f"  {name:11}{summary}" for name, summary in SECTIONS.items())
+    parser = argparse.ArgumentParser(
+        prog="scripts/benchmark",
+        description="Measures this library and a native build of llama.cpp in turn, on models with random weights.",
+        epilog=f"sections:\n{sections}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help="what to measure (default: everything)")
+    add("--ik", type=existing_file, metavar="PATH", help="ik_llama.cpp's llama-bench, as a further peer")
+    add("--library", type=existing_file, metavar="PATH", help="the libllama to measure (default: a new release build)")
+    add("--model", default="", metavar="TEXT", help="only models with this in their file name, for speed and load")
+    add("--threads", type=positive, default=2, metavar="N", help="(default: 2)")
+    add("--turns", type=positive, default=3, metavar="N", help="runs to take each median of (default: 3)")
+    add("--no-ceilings", action="store_true", help="do not measure what the machine could do at best")
+    add("--output", type=Path, default=ROOT / "target/benchmark", metavar="FOLDER", help="for results.md and speed.svg")
+    arguments = parser.parse_intermixed_args()
+
+    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
+        parser.error(f"no section is called {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    arguments.sections = arguments.sections or list(SECTIONS)
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if subprocess.run(ROOT / "scripts/build-upstream", stdout=sys.stderr).returncode != 0:
+        sys.exit("benchmark: llama.cpp could not be built")
+    # The rest needs upstream's `gguf` package, which may not have existed until now.
+    sys.path.append(str(UPSTREAM_SOURCE / "gguf-py"))
+    from .driver import measure
+
+    measure(arguments)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,67 @@
+"""One run of the benchmark, from building the library to writing the results."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from .engines import BenchmarkError, Engine, build_harness, run
+from .models import MODELS
+from .places import ROOT
+from .sections import SECTIONS, Setup
+
+
+def build_library() -> Path:
+    print("Building the library", file=sys.stderr)
+    run("cargo", "build", "--release", "--target-dir", ROOT / "target")
+    return ROOT / "target/release/libllama.so"
+
+
+def describe_run(setup: Setup) -> str:
+    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    machine = f"{name[1] if name else platform.machine()}, {len(os.sched_getaffinity(0))} CPUs"
+    return f"{machine}; threads: {setup.threads}; turns for each median: {setup.turns}.\n"
+
+
+def _measure(arguments: argparse.Namespace, scratch: Path) -> None:
+    models = [model for model in MODELS if arguments.model.lower() in model.file_name]
+    if not models:
+        raise BenchmarkError(f"no model matches; choose from {', '.join(model.file_name for model in MODELS)}")
+    setup = Setup(
+        ours=Engine("libllama-rs", preload=arguments.library or build_library()),
+        upstream=Engine("llama.cpp"),
+        other_peers=[Engine("ik_llama.cpp", arguments.ik, options=("-rtr", "1"))] if arguments.ik else [],
+        models=models,
+        threads=arguments.threads,
+        turns=arguments.turns,
+        harness=build_harness(scratch),
+        output=arguments.output,
+        measure_ceilings=not arguments.no_ceilings,
+    )
+    setup.ours.check_preload(setup.harness)
+    setup.output.mkdir(parents=True, exist_ok=True)
+    # Before any timing, so that neither writing a model nor reading it from disk counts against an engine.
+    for model in setup.models:
+        with model.path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+
+    parts = [describe_run(setup)]
+    print(parts[0])
+    for name in arguments.sections:
+        for table in SECTIONS[name](setup):
+            parts.append(table.markdown())
+            print(parts[-1], flush=True)
+    (setup.output / "results.md").write_text("\n".join(parts))
+    print(f"The results are in {setup.output}", file=sys.stderr)
+
+
+def measure(arguments: argparse.Namespace) -> None:
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            _measure(arguments, Path(scratch))
+    except (BenchmarkError, OSError) as error:
+        sys.exit(f"benchmark: {error}")
