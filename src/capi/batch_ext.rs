@@ -1,0 +1,254 @@
+//! `llama_batch_ext`, which is filled through calls that check each entry, and `llama_process`.
+
+use std::ptr::null_mut;
+
+use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+
+use super::batch::batch_status;
+use super::c_enum::CEnum;
+use super::context::{llama_context, with_context};
+use super::guard::{guard, report};
+use super::pointers::{borrow, borrow_mut, hand_over, release, slice};
+use super::types::{llama_pos, llama_seq_id, llama_token};
+use crate::context::{Batch, Entry, Limits, Row};
+use crate::error::Result;
+use crate::memory::SequenceSet;
+
+const FULL: i32 = -1;
+const BAD_INPUT: i32 = -2;
+const BAD_SEQUENCE: i32 = -3;
+
+/// Input for `llama_process`. It holds copies, and may outlive its context.
+pub struct llama_batch_ext {
+    batch: Batch,
+    capacity: usize,
+    limits: Limits,
+}
+
+/// An embedding given as input. `n_rows` times `n_embd` must be `llama_model_n_embd_inp`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct llama_embd {
+    pub data: *const f32,
+    pub n_rows: usize,
+    pub n_embd: usize,
+}
+
+/// Whether `llama_process` acts as `llama_encode` or as `llama_decode`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, IntoBytes, TryFromBytes)]
+pub enum llama_process_type {
+    LLAMA_PROCESS_TYPE_ENCODE,
+    LLAMA_PROCESS_TYPE_DECODE,
+}
+
+impl llama_batch_ext {
+    unsafe fn store(&mut self, embd: llama_embd) -> Result<Row> {
+        let len = self.limits.row_len(embd.n_rows.saturating_mul(embd.n_embd))?;
+        // SAFETY: the caller's contract.
+        self.batch.store_row(unsafe { slice(embd.data, len, "the embedding") }?)
+    }
+}
+
+/// Runs the body of an export that adds an entry, which `content` makes.
+unsafe fn add(
+    batch: *mut llama_batch_ext,
+    seq_id: llama_seq_id,
+    content: impl FnOnce(&mut llama_batch_ext) -> Result<Entry>,
+) -> i32 {
+    guard(BAD_INPUT, || {
+        // SAFETY: the caller's contract.
+        let handle = unsafe { borrow_mut(batch, "the batch") }?;
+        // Not worth a message: callers add until the batch is full.
+        if handle.batch.entries().len() >= handle.capacity {
+            return Ok(FULL);
+        }
+        let Ok(sequence) = handle.limits.sequence(seq_id).inspect_err(|error| report(&error.to_string()))
+        else {
+            return Ok(BAD_SEQUENCE);
+        };
+        let entry = Entry { sequences: SequenceSet::of(sequence), ..content(handle)? };
+        Ok(handle.batch.push(entry)? as i32)
+    })
+}
+
+/// Runs the body of an export that changes an entry, and says whether it did.
+unsafe fn change(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    body: impl FnOnce(&mut llama_batch_ext, Entry) -> Result<Entry>,
+) -> bool {
+    guard(false, || {
+        // SAFETY: the caller's contract.
+        let handle = unsafe { borrow_mut(batch, "the batch") }?;
+        let entry = *handle.batch.entry_mut(idx)?;
+        *handle.batch.entry_mut(idx)? = body(handle, entry)?;
+        Ok(true)
+    })
+}
+
+/// Makes an empty batch for up to `llama_n_batch` entries. Free it with `llama_batch_ext_free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_init(ctx: *mut llama_context) -> *mut llama_batch_ext {
+    // SAFETY: the caller's contract.
+    unsafe {
+        with_context(ctx, null_mut(), |context| {
+            let (capacity, limits) = (context.sizes().n_batch.min(i32::MAX as usize), context.limits());
+            Ok(hand_over(llama_batch_ext { batch: Batch::default(), capacity, limits }))
+        })
+    }
+}
+
+/// NULL is ignored.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_free(batch: *mut llama_batch_ext) {
+    // SAFETY: the caller's contract.
+    unsafe { release(batch) }
+}
+
+/// Removes all entries.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_clear(batch: *mut llama_batch_ext) {
+    // SAFETY: the caller's contract.
+    guard((), || unsafe { borrow_mut(batch, "the batch") }.map(|handle| handle.batch.clear()))
+}
+
+/// Adds an entry at position 0 that still needs `llama_batch_ext_set_embd_token`. Returns its index, or adds
+/// nothing and returns -1 if the batch is full, -2 for a bad token or embedding, or -3 for a bad sequence.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_add(batch: *mut llama_batch_ext, seq_id: llama_seq_id) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe { add(batch, seq_id, |_| Ok(Entry::default())) }
+}
+
+/// Adds a token. Returns as `llama_batch_ext_add` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_add_token(
+    batch: *mut llama_batch_ext,
+    seq_id: llama_seq_id,
+    id: llama_token,
+) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe {
+        add(batch, seq_id, |handle| Ok(Entry { token: Some(handle.limits.token(id)?), ..Entry::default() }))
+    }
+}
+
+/// Adds a copy of an embedding. Returns as `llama_batch_ext_add` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_add_embd(
+    batch: *mut llama_batch_ext,
+    seq_id: llama_seq_id,
+    embd: llama_embd,
+) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe {
+        add(batch, seq_id, |handle| Ok(Entry { embedding: Some(handle.store(embd)?), ..Entry::default() }))
+    }
+}
+
+/// Puts an entry in one more sequence, at the same position.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_add_seq(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    seq_id: llama_seq_id,
+) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe {
+        change(batch, idx, |handle, mut entry| {
+            entry.sequences.insert(handle.limits.sequence(seq_id)?);
+            Ok(entry)
+        })
+    }
+}
+
+/// Gives a copy of an embedding to an entry that has none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_set_embd_token(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    embd: llama_embd,
+) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe {
+        change(batch, idx, |handle, entry| {
+            ensure!(entry.embedding.is_none(), "entry {idx} of the batch already has an embedding");
+            Ok(Entry { embedding: Some(handle.store(embd)?), ..entry })
+        })
+    }
+}
+
+/// Sets whether the outputs of an entry are wanted: its logits and its embedding alike.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_set_output_logits(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    value: bool,
+) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe { change(batch, idx, |_, entry| Ok(Entry { output: value, ..entry })) }
+}
+
+/// The same as `llama_batch_ext_set_output_logits`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_set_output_embd(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    value: bool,
+) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe { llama_batch_ext_set_output_logits(batch, idx, value) }
+}
+
+/// Sets the position of an entry to `pos[0]`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_batch_ext_set_pos(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    pos: *const llama_pos,
+) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe { change(batch, idx, |_, entry| Ok(Entry { position: *borrow(pos, "pos")?, ..entry })) }
+}
+
+/// Computes a batch, and returns as `llama_decode` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_process(
+    ctx: *mut llama_context,
+    r#type: CEnum<llama_process_type>,
+    batch: *mut llama_batch_ext,
+) -> i32 {
+    batch_status(|| {
+        // SAFETY: the caller's contract.
+        let (ctx, handle) = unsafe { (borrow_mut(ctx, "the context")?, borrow(batch, "the batch")?) };
+        match r#type.get()? {
+            llama_process_type::LLAMA_PROCESS_TYPE_ENCODE => ctx.context.encode(&handle.batch),
+            llama_process_type::LLAMA_PROCESS_TYPE_DECODE => ctx.context.decode(&handle.batch),
+        }
+    })
+}
+
+/// Marks an entry for a decision head. Only such a head reads the mark, and no supported model has one.
+#[unsafe(export_name = "_Z34llama_batch_ext_set_decision_orderP15llama_batch_exti20llama_decision_order")]
+pub unsafe extern "C" fn llama_batch_ext_set_decision_order(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    _order: i32,
+) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe { change(batch, idx, |_, entry| Ok(entry)) }
+}
+
+/// Every entry is in group 0. Other groups would hide a decision model's questions from each other.
+#[unsafe(export_name = "_Z34llama_batch_ext_set_decision_groupP15llama_batch_extii")]
+pub unsafe extern "C" fn llama_batch_ext_set_decision_group(
+    batch: *mut llama_batch_ext,
+    idx: i32,
+    group: i32,
+) -> bool {
+    let keep =
+        |entry| if group == 0 { Ok(entry) } else { Err(unsupported!("decision groups are not supported")) };
+    // SAFETY: the caller's contract.
+    unsafe { change(batch, idx, |_, entry| keep(entry)) }
+}

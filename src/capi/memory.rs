@@ -1,0 +1,136 @@
+//! The tokens that a context remembers.
+
+use std::ffi::c_int;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::context::llama_context;
+use super::guard::guard;
+use super::types::{llama_pos, llama_seq_id};
+use crate::error::Result;
+use crate::memory::{ALL_POSITIONS, Memory};
+
+/// The cache of a context.
+// It points to a `Memory`, which has an allocation of its own and is only ever borrowed shared, so holding it is
+// sound while the context is borrowed for a batch.
+pub struct llama_memory_i(());
+
+/// Valid for as long as its context. NULL stands for a memory that is always empty.
+pub type llama_memory_t = *mut llama_memory_i;
+
+/// Runs the body of an export on a memory. NULL is what an encoder has, and no error: it gives `absent`.
+unsafe fn with_memory<T>(
+    mem: llama_memory_t,
+    absent: T,
+    failure: T,
+    body: impl FnOnce(&Memory) -> Result<T>,
+) -> T {
+    // SAFETY: by the caller's contract it is null or from `llama_get_memory`, and its context is alive.
+    unsafe { mem.cast::<Memory>().as_ref() }.map_or(absent, |memory| guard(failure, || body(memory)))
+}
+
+/// A negative bound is no bound.
+fn positions(p0: llama_pos, p1: llama_pos) -> Range<i32> {
+    p0.max(0)..if p1 < 0 { ALL_POSITIONS.end } else { p1 }
+}
+
+/// The memory of a context, or NULL if its model keeps none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_get_memory(ctx: *const llama_context) -> llama_memory_t {
+    // SAFETY: the caller's contract.
+    let memory = unsafe { ctx.as_ref() }.and_then(|ctx| ctx.context.memory());
+    memory.map_or(null_mut(), |memory| Arc::as_ptr(memory).cast_mut().cast())
+}
+
+/// Removes every token. With `data`, the keys and values are erased too and their pages go back to the system.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_clear(mem: llama_memory_t, data: bool) {
+    // SAFETY: the caller's contract.
+    unsafe { with_memory(mem, (), (), |memory| memory.clear(data)) }
+}
+
+/// Removes the tokens at positions from `p0` up to but not including `p1` from a sequence, or from all if `seq_id`
+/// is negative. Here and below a negative bound is no bound. Returns false if there is no such sequence.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_rm(
+    mem: llama_memory_t,
+    seq_id: llama_seq_id,
+    p0: llama_pos,
+    p1: llama_pos,
+) -> bool {
+    let sequence = (seq_id >= 0).then_some(seq_id);
+    // SAFETY: the caller's contract.
+    unsafe {
+        with_memory(mem, true, false, |memory| memory.remove(sequence, positions(p0, p1)).map(|()| true))
+    }
+}
+
+/// Shares the tokens at these positions with another sequence. Without `kv_unified` they replace what it had there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_cp(
+    mem: llama_memory_t,
+    seq_id_src: llama_seq_id,
+    seq_id_dst: llama_seq_id,
+    p0: llama_pos,
+    p1: llama_pos,
+) {
+    // SAFETY: the caller's contract.
+    unsafe { with_memory(mem, (), (), |memory| memory.copy(seq_id_src, seq_id_dst, positions(p0, p1))) }
+}
+
+/// Empties the other sequences. Without `kv_unified` each has a cache of its own, and nothing changes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_keep(mem: llama_memory_t, seq_id: llama_seq_id) {
+    // SAFETY: the caller's contract.
+    unsafe { with_memory(mem, (), (), |memory| memory.keep_only(seq_id)) }
+}
+
+/// Adds `delta` to the positions of these tokens, and removes those that become negative. With `kv_unified`, a
+/// token that several sequences share moves in all of them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_add(
+    mem: llama_memory_t,
+    seq_id: llama_seq_id,
+    p0: llama_pos,
+    p1: llama_pos,
+    delta: llama_pos,
+) {
+    // SAFETY: the caller's contract.
+    unsafe { with_memory(mem, (), (), |memory| memory.shift(seq_id, positions(p0, p1), delta)) }
+}
+
+/// Divides the positions of these tokens by `d`, which must be positive, rounding down.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_div(
+    mem: llama_memory_t,
+    seq_id: llama_seq_id,
+    p0: llama_pos,
+    p1: llama_pos,
+    d: c_int,
+) {
+    // SAFETY: the caller's contract.
+    unsafe { with_memory(mem, (), (), |memory| memory.divide(seq_id, positions(p0, p1), d)) }
+}
+
+/// The lowest position in a sequence, or -1 if it is empty or there is no such sequence.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_pos_min(mem: llama_memory_t, seq_id: llama_seq_id) -> llama_pos {
+    // SAFETY: the caller's contract.
+    unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.bounds(seq_id)?.map_or(-1, |(lowest, _)| lowest))) }
+}
+
+/// The highest position in a sequence, or -1 if it is empty or there is no such sequence.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_memory_seq_pos_max(mem: llama_memory_t, seq_id: llama_seq_id) -> llama_pos {
+    // SAFETY: the caller's contract.
+    unsafe {
+        with_memory(mem, -1, -1, |memory| Ok(memory.bounds(seq_id)?.map_or(-1, |(_, highest)| highest)))
+    }
+}
+
+/// Whether `llama_memory_seq_add` and `llama_memory_seq_div` work, which they do on every memory but NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_memory_can_shift(mem: llama_memory_t) -> bool {
+    !mem.is_null()
+}
