@@ -7,12 +7,32 @@
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+pub mod adapter;
+pub mod backend;
+pub mod backend_sampling;
+pub mod batch;
+pub mod batch_ext;
 pub mod c_enum;
 pub mod chat;
+pub mod context;
+pub mod context_params;
+pub mod context_perf;
+pub mod draft_heads;
+mod ext;
 pub mod ggml;
-mod guard;
+pub mod guard;
+mod host_ggml;
+pub mod log;
+pub mod memory;
+mod meta_text;
+pub mod model;
+pub mod outputs;
 mod pointers;
 pub mod sampler;
+pub mod split;
+pub mod state;
+mod stream;
 pub mod types;
+pub mod unsupported;
 pub mod vocab;
 pub mod vocab_text;

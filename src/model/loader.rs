@@ -76,7 +76,9 @@ impl<'a, 'm> Loader<'a, 'm> {
     }
 
     pub fn optional_floats(&mut self, name: &str, shape: &[usize]) -> Result<Option<Vec<f32>>> {
-        self.source.tensor(name).is_some().then(|| self.floats(name, shape)).transpose()
+        // A caller that supplies the tensors cannot know to list its biases: only some families need them.
+        let is_supplied = self.missing.is_some() && name.ends_with(".bias");
+        (is_supplied || self.source.tensor(name).is_some()).then(|| self.floats(name, shape)).transpose()
     }
 
     pub fn rms_norm(&mut self, name: &str, len: usize) -> Result<Norm> {

@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+pub use gguf::{Entry, Header};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use tensor::{TensorBytes, TensorInfo};
 
@@ -68,7 +69,7 @@ impl Source {
 
     /// Opens a GGUF that is in memory.
     pub fn from_bytes(bytes: Vec<u8>, access: Access) -> Result<Self> {
-        let source = gguf::read(Store::Memory(bytes), 0).and_then(shards::require_whole);
+        let source = gguf::read(Store::copy_of(&bytes)?, 0).and_then(shards::require_whole);
         source.map(|source| source.with_access(access))
     }
 
@@ -79,10 +80,25 @@ impl Source {
 
     /// Adds a tensor that lies in no file. `shape` starts with the length of a row.
     pub fn add_tensor(&mut self, name: &str, ty: TensorType, shape: &[u64], bytes: Vec<u8>) -> Result<()> {
+        self.add_filled_tensor(name, ty, shape, |_, out| {
+            ensure!(bytes.len() == out.len(), "tensor '{name}' needs {} bytes", out.len());
+            out.copy_from_slice(&bytes);
+            Ok(())
+        })
+    }
+
+    /// Adds a tensor that `fill` writes in place, over zeros that start on a page.
+    pub fn add_filled_tensor(
+        &mut self,
+        name: &str,
+        ty: TensorType,
+        shape: &[u64],
+        fill: impl FnOnce(&TensorInfo, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
         let layout = Layout::Plain(Place { store: self.stores.len(), offset: 0 });
         let tensor = TensorInfo::new(name.to_owned(), ty, shape, layout)?;
-        ensure!(bytes.len() == tensor.byte_len(), "tensor '{name}' needs {} bytes", tensor.byte_len());
-        self.stores.push(Store::Memory(bytes));
+        let pages = Mapping::filled(tensor.byte_len(), name, |out| fill(&tensor, out))?;
+        self.stores.push(Store::Memory(Arc::new(pages)));
         self.insert(tensor)
     }
 
@@ -97,7 +113,10 @@ impl Source {
             let mapping = Arc::clone(mapping);
             return Ok(TensorBytes { mapping, range: start..start + len, is_mapped: true, should_lock });
         }
-        let mapping = Arc::new(Mapping::filled(len, &tensor.name, |out| self.read_at(tensor, 0, out))?);
+        let mapping = match self.own_pages(tensor) {
+            Some(pages) => Arc::clone(pages),
+            None => Arc::new(Mapping::filled(len, &tensor.name, |out| self.read_at(tensor, 0, out))?),
+        };
         let copy = TensorBytes { mapping, range: 0..len, is_mapped: false, should_lock };
         copy.prefault();
         Ok(copy)
@@ -132,6 +151,13 @@ impl Source {
         let (mapping, start) = (self.stores[place.store].mapping()?, place.offset as usize);
         let usable = start.is_multiple_of(align_of::<f32>()) && start + tensor.byte_len() <= mapping.len();
         usable.then_some((mapping, start))
+    }
+
+    /// The memory that holds this tensor and nothing else.
+    fn own_pages(&self, tensor: &TensorInfo) -> Option<&Arc<Mapping>> {
+        let Layout::Plain(place) = tensor.layout else { return None };
+        let Store::Memory(pages) = &self.stores[place.store] else { return None };
+        (pages.len() == tensor.byte_len()).then_some(pages)
     }
 
     fn with_access(self, access: Access) -> Self {

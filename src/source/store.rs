@@ -11,7 +11,7 @@ use crate::os::mapping::Mapping;
 
 pub(super) enum Store {
     File { file: File, len: u64, mapping: OnceLock<Option<Arc<Mapping>>> },
-    Memory(Vec<u8>),
+    Memory(Arc<Mapping>),
 }
 
 impl Store {
@@ -25,6 +25,14 @@ impl Store {
         let status = file.metadata()?;
         require_regular(&status)?;
         Ok(Self::File { file, len: status.len(), mapping: OnceLock::new() })
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let pages = Mapping::filled(bytes.len(), "a copy of the file", |out| {
+            out.copy_from_slice(bytes);
+            Ok(())
+        })?;
+        Ok(Self::Memory(Arc::new(pages)))
     }
 
     pub fn len(&self) -> u64 {

@@ -16,22 +16,48 @@ const DEFAULT_ALIGNMENT: u32 = 32;
 const MAX_KEYS: u64 = 1 << 16;
 const MAX_TENSORS: u64 = 1 << 20;
 
+/// What a GGUF file has before its tensors' data.
+pub struct Header {
+    pub metadata: Metadata,
+    pub entries: Vec<Entry>,
+    len: u64,
+}
+
+/// A row of the file's table of tensors.
+pub struct Entry {
+    pub name: String,
+    pub ty: TensorType,
+    pub shape: Vec<u64>,
+    /// From the start of the data.
+    offset: u64,
+}
+
+impl Header {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        Self::read(&Store::copy_of(bytes)?, 0)
+    }
+
+    fn read(store: &Store, start: u64) -> Result<Self> {
+        let mut fields = Fields::new(store, start);
+        if !fields.array().is_ok_and(|magic| magic == MAGIC) {
+            return Err(foreign::describe(store, start, "a GGUF file"));
+        }
+        check_version(fields.u32()?)?;
+        let n_tensors = fields.count(MAX_TENSORS, "tensors")?;
+        let n_keys = fields.count(MAX_KEYS, "keys")?;
+        let metadata = read_keys(&mut fields, n_keys)?;
+        let entries = (0..n_tensors).map(|_| read_entry(&mut fields)).collect::<Result<_>>()?;
+        Ok(Self { metadata, entries, len: fields.position() - start })
+    }
+}
+
 /// Reads the GGUF that begins `start` bytes into the store.
 pub(super) fn read(store: Store, start: u64) -> Result<Source> {
-    let mut fields = Fields::new(&store, start);
-    if !fields.array().is_ok_and(|magic| magic == MAGIC) {
-        return Err(foreign::describe(&store, start, "a GGUF file"));
-    }
-    check_version(fields.u32()?)?;
-    let n_tensors = fields.count(MAX_TENSORS, "tensors")?;
-    let n_keys = fields.count(MAX_KEYS, "keys")?;
-
-    let mut source = Source::from_metadata(read_keys(&mut fields, n_keys)?);
-    let entries = (0..n_tensors).map(|_| read_entry(&mut fields)).collect::<Result<Vec<_>>>()?;
-
+    let Header { metadata, entries, len } = Header::read(&store, start)?;
+    let mut source = Source::from_metadata(metadata);
     let alignment = source.metadata.get("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
     ensure!(alignment.is_power_of_two(), "the alignment, {alignment}, is not a power of two");
-    let data_start = start + (fields.position() - start).next_multiple_of(alignment.into());
+    let data_start = start + len.next_multiple_of(alignment.into());
     let mut extents = Vec::new();
     for Entry { name, ty, shape, offset } in entries {
         let aligned = offset.is_multiple_of(alignment.into());
@@ -72,15 +98,6 @@ fn read_keys(fields: &mut Fields, count: usize) -> Result<Metadata> {
         metadata.set(&key, value);
     }
     Ok(metadata)
-}
-
-/// A row of the file's table of tensors.
-struct Entry {
-    name: String,
-    ty: TensorType,
-    shape: Vec<u64>,
-    /// From the start of the data.
-    offset: u64,
 }
 
 fn read_entry(fields: &mut Fields) -> Result<Entry> {

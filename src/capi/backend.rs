@@ -1,0 +1,118 @@
+//! The library as a whole: starting it, and what it can do.
+
+use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+
+use super::c_enum::CEnum;
+use super::ggml::ggml_numa_strategy;
+use super::guard::guard;
+use super::host_ggml;
+use super::pointers::copy_text;
+
+const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
+    Ok(version) => version,
+    Err(_) => panic!("the version has a NUL"),
+};
+
+/// Says that this library answered, and with which kernels.
+pub(super) fn identity() -> String {
+    format!("libllama-rs {} : kernels = {}", VERSION.to_string_lossy(), crate::kernels::tier_name())
+}
+
+/// Notes which CPUs the process may use, and loads the back ends of the program's ggml if it has none yet.
+/// Call it once at the start.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_backend_init() {
+    guard((), || {
+        // First, since ggml's back ends may pin this thread to one core.
+        crate::os::cpus::init();
+        host_ggml::load_backends();
+        Ok(())
+    });
+}
+
+/// Has no effect: everything that the library holds belongs to a model or a context.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_backend_free() {}
+
+/// Has no effect.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_numa_init(numa: CEnum<ggml_numa_strategy>) {
+    if numa.0 != 0 {
+        log_warn!("libllama-rs: the NUMA strategy has no effect; use numactl");
+    }
+}
+
+/// The release of llama.cpp whose interface this library has.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_version() -> *const c_char {
+    c"1.0.0-dev".as_ptr()
+}
+
+/// The version of libllama-rs itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_rs_version() -> *const c_char {
+    VERSION.as_ptr()
+}
+
+/// One line with this library's name, its version and the kernels that it uses. Never freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_print_system_info() -> *const c_char {
+    // Not on the heap, where `dlclose` would leak it.
+    static LINE: OnceLock<[c_char; 128]> = OnceLock::new();
+    let write = || {
+        let mut line = [0; _];
+        // SAFETY: the buffer has the size given.
+        unsafe { copy_text(format!("{} | ", identity()).as_bytes(), line.as_mut_ptr(), line.len()) };
+        line
+    };
+    guard(c"".as_ptr(), || Ok(LINE.get_or_init(write).as_ptr()))
+}
+
+/// Microseconds on a clock that never goes back.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_time_us() -> i64 {
+    crate::os::clock::micros()
+}
+
+/// The length of `llama_model_params.tensor_split`.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_max_devices() -> usize {
+    16
+}
+
+/// The largest `llama_context_params.n_seq_max`.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_max_parallel_sequences() -> usize {
+    crate::context::MAX_SEQUENCES
+}
+
+/// The longest `llama_model_params.tensor_buft_overrides`.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_max_tensor_buft_overrides() -> usize {
+    4096
+}
+
+/// Always true.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_supports_mmap() -> bool {
+    true
+}
+
+/// Always true.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_supports_mlock() -> bool {
+    true
+}
+
+/// Always false: GPU options are accepted, and everything runs on the CPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_supports_gpu_offload() -> bool {
+    false
+}
+
+/// Always false.
+#[unsafe(no_mangle)]
+pub extern "C" fn llama_supports_rpc() -> bool {
+    false
+}

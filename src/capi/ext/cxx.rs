@@ -1,0 +1,95 @@
+//! Values of libstdc++'s types, built without libstdc++. The C++ caller destroys them.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use crate::capi::host_ggml;
+
+/// Memory that `operator delete` frees.
+fn allocate<T>(count: usize) -> *mut T {
+    // SAFETY: `operator new(size_t)` has this signature, and so has `malloc`. Where a program keeps its
+    // `operator new` to itself, it is libstdc++'s, which calls `malloc`.
+    let memory = unsafe {
+        let new = host_ggml::find::<unsafe extern "C" fn(usize) -> *mut c_void>(c"_Znwm");
+        new.unwrap_or(libc::malloc)(count * size_of::<T>())
+    };
+    if memory.is_null() {
+        std::alloc::handle_alloc_error(std::alloc::Layout::new::<T>());
+    }
+    memory.cast()
+}
+
+/// `std::string`.
+#[repr(C)]
+pub struct CxxString {
+    data: *mut u8,
+    len: usize,
+    /// The capacity first. A short string lies here instead.
+    storage: [usize; 2],
+}
+
+impl CxxString {
+    /// Always on the heap, since the short form points into itself and Rust moves what it returns.
+    pub fn new(text: &str) -> Self {
+        // libstdc++ counts on a heap string holding more than a short one does.
+        let capacity = text.len().max(size_of::<[usize; 2]>());
+        let data = allocate::<u8>(capacity + 1);
+        // SAFETY: there is room for the text and a NUL.
+        unsafe {
+            data.copy_from(text.as_ptr(), text.len());
+            data.add(text.len()).write(0);
+        }
+        Self { data, len: text.len(), storage: [capacity, 0] }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: a string's pointer is never null and leads to `len` bytes.
+        unsafe { std::slice::from_raw_parts(self.data, self.len) }
+    }
+}
+
+/// An empty `std::vector` of any element.
+#[repr(C)]
+#[derive(Default)]
+pub struct EmptyVector([usize; 3]);
+
+#[repr(C)]
+struct Links {
+    is_black: u32,
+    parent: *mut Links,
+    left: *mut Links,
+    right: *mut Links,
+}
+
+#[repr(C)]
+struct Node<K, V> {
+    links: Links,
+    key: K,
+    value: V,
+}
+
+/// `std::map`: a red-black tree whose header is the root's parent, and points to the root and to both ends.
+#[repr(C)]
+pub struct CxxMap {
+    comparator: usize,
+    header: Links,
+    len: usize,
+}
+
+impl CxxMap {
+    /// Builds a map of no entry or one. It points into itself, so it must be built where it will stay.
+    pub unsafe fn write<K, V>(place: *mut Self, entry: Option<(K, V)>) {
+        // SAFETY: by the caller's contract `place` has room for a map, and the node was just allocated.
+        unsafe {
+            let header = &raw mut (*place).header;
+            let (root, end) = entry.map_or((null_mut(), header), |(key, value)| {
+                let node = allocate::<Node<K, V>>(1);
+                let links = Links { is_black: 1, parent: header, left: null_mut(), right: null_mut() };
+                node.write(Node { links, key, value });
+                (node.cast(), node.cast())
+            });
+            let header = Links { is_black: 0, parent: root, left: end, right: end };
+            place.write(Self { comparator: 0, header, len: usize::from(!root.is_null()) });
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! How much memory a context takes, which `--fit` acts on.
+
+use std::ffi::c_void;
+
+use super::cxx::{CxxMap, EmptyVector};
+use crate::capi::context::llama_context;
+use crate::capi::guard::guard;
+use crate::capi::host_ggml;
+use crate::capi::pointers::borrow;
+
+/// `llama_memory_breakdown_data`, in bytes.
+#[repr(C)]
+struct Breakdown {
+    model: usize,
+    context: usize,
+    compute: usize,
+}
+
+/// Returns a map from buffer type to bytes. Callers pass the key to their ggml, so it must be a real one.
+///
+/// C++ passes the place for such a result as a hidden first argument, except on AArch64.
+#[cfg_attr(
+    not(target_arch = "aarch64"),
+    unsafe(export_name = "_Z26llama_get_memory_breakdownPK13llama_context")
+)]
+unsafe extern "C" fn memory_breakdown(result: *mut CxxMap, ctx: *const llama_context) -> *mut CxxMap {
+    let entry = guard(None, || {
+        // SAFETY: the caller's contract.
+        let used = unsafe { borrow(ctx, "ctx") }?.context.memory_use();
+        let bytes = Breakdown { model: used.model, context: used.context, compute: used.compute };
+        Ok(Some((host_ggml::cpu_buffer_type()?, bytes)))
+    });
+    // SAFETY: the C++ caller has made room for the result.
+    unsafe { CxxMap::write(result, entry) };
+    result
+}
+
+/// On AArch64 the place for the result arrives in x8.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(export_name = "_Z26llama_get_memory_breakdownPK13llama_context")]
+#[unsafe(naked)]
+unsafe extern "C" fn memory_breakdown_into_x8(ctx: *const llama_context) {
+    std::arch::naked_asm!("mov x1, x0", "mov x0, x8", "b {}", sym memory_breakdown);
+}
+
+/// Empty: the cache is in no ggml tensor.
+#[unsafe(export_name = "_Z24llama_memory_get_tensorsP14llama_memory_i")]
+extern "C" fn memory_tensors(_memory: *mut c_void) -> EmptyVector {
+    EmptyVector::default()
+}
+
+/// Empty: the cache is in no ggml buffer.
+#[unsafe(export_name = "_Z24llama_memory_get_buffersP14llama_memory_i")]
+extern "C" fn memory_buffers(_memory: *mut c_void) -> EmptyVector {
+    EmptyVector::default()
+}

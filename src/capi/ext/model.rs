@@ -1,0 +1,102 @@
+//! Further questions about a model.
+
+use std::ffi::c_char;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering;
+
+use crate::capi::ggml::ggml_backend_dev_t;
+use crate::capi::guard::guard;
+use crate::capi::model::{llama_model, query};
+use crate::capi::pointers::{borrow, slice, slice_mut};
+use crate::capi::types::llama_token;
+use crate::error::Result;
+use crate::model::Model;
+
+#[unsafe(export_name = "_Z20llama_model_n_expertPK11llama_model")]
+unsafe extern "C" fn n_expert(model: *const llama_model) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe { query(model, 0, |loaded| loaded.model.config.n_expert as i32) }
+}
+
+#[unsafe(export_name = "_Z24llama_model_set_attn_rotP11llama_modelb")]
+unsafe extern "C" fn set_attn_rot(model: *mut llama_model, value: bool) {
+    // SAFETY: the caller's contract.
+    unsafe { query(model, (), |loaded| loaded.rotate_cache.store(value, Ordering::Relaxed)) }
+}
+
+/// Writes every token's embedding, unless `out` is null. Returns the number of floats, or 0 on failure.
+#[unsafe(export_name = "_Z24llama_model_get_tok_embdPK11llama_modelPf")]
+unsafe extern "C" fn token_embeddings(model: *const llama_model, out: *mut f32) -> u32 {
+    guard(0, || {
+        // SAFETY: the caller's contract.
+        let model = &unsafe { borrow(model, "model") }?.model;
+        let tokens = 0..model.config.n_vocab as llama_token;
+        // SAFETY: the caller's contract.
+        if out.is_null() {
+            floats_in(model, tokens.len())
+        } else {
+            unsafe { write_embeddings(model, tokens, out) }
+        }
+    })
+}
+
+/// Writes the embeddings of some tokens. Returns the number of floats, or 0 on failure.
+#[unsafe(export_name = "_Z29llama_model_get_tok_embd_rowsPK11llama_modelPKijPf")]
+unsafe extern "C" fn token_embedding_rows(
+    model: *const llama_model,
+    tokens: *const llama_token,
+    n_tokens: u32,
+    out: *mut f32,
+) -> u32 {
+    // SAFETY: the caller's contract.
+    guard(0, || unsafe {
+        let tokens = slice(tokens, n_tokens as usize, "tokens")?;
+        write_embeddings(&borrow(model, "model")?.model, tokens.iter().copied(), out)
+    })
+}
+
+fn floats_in(model: &Model, rows: usize) -> Result<u32> {
+    u32::try_from(rows * model.config.n_embd)
+        .map_err(|_| invalid!("{rows} embeddings are too many for one call"))
+}
+
+unsafe fn write_embeddings(
+    model: &Model,
+    tokens: impl ExactSizeIterator<Item = llama_token>,
+    out: *mut f32,
+) -> Result<u32> {
+    let count = floats_in(model, tokens.len())?;
+    // SAFETY: by the caller's contract there is a row for each token.
+    let out = unsafe { slice_mut(out, count as usize, "out") }?;
+    for (token, row) in tokens.zip(out.chunks_exact_mut(model.config.n_embd.max(1))) {
+        model.token_embedding(token, row)?;
+    }
+    Ok(count)
+}
+
+// The CPU does not count as a device, and no family that can be loaded has the other features below.
+
+#[unsafe(export_name = "_Z21llama_model_n_devicesPK11llama_model")]
+extern "C" fn n_devices(_model: *const llama_model) -> i32 {
+    0
+}
+
+#[unsafe(export_name = "_Z22llama_model_get_devicePK11llama_modeli")]
+extern "C" fn device(_model: *const llama_model, _index: i32) -> ggml_backend_dev_t {
+    null_mut()
+}
+
+#[unsafe(export_name = "_Z26llama_model_decision_labelPK11llama_modelj")]
+extern "C" fn decision_label(_model: *const llama_model, _index: u32) -> *const c_char {
+    null()
+}
+
+#[unsafe(export_name = "_Z26llama_model_n_tokens_delayPK11llama_model")]
+extern "C" fn n_tokens_delay(_model: *const llama_model) -> u32 {
+    0
+}
+
+#[unsafe(export_name = "_Z36llama_model_classifier_free_guidancePK11llama_model")]
+extern "C" fn classifier_free_guidance(_model: *const llama_model) -> bool {
+    false
+}

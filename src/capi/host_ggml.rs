@@ -1,0 +1,120 @@
+//! Calls into the ggml that the host process has, if it has one. libllama itself links to none.
+//!
+//! Nothing is remembered between calls, since the host may load or unload its ggml at any time.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null_mut;
+
+use super::ggml::{ggml_backend_buffer_type_t, ggml_context, ggml_log_callback, ggml_tensor, gguf_context};
+use super::pointers::c_string;
+use crate::error::{Result, try_resize};
+use crate::source::TensorInfo;
+
+/// A function of the host.
+///
+/// # Safety
+///
+/// `F` must be the function's own pointer type.
+pub unsafe fn find<F>(name: &CStr) -> Result<F> {
+    // SAFETY: the name ends in a NUL.
+    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    if address.is_null() {
+        return Err(unsupported!("this call needs {} from the program's ggml", name.to_string_lossy()));
+    }
+    // SAFETY: by the caller's contract `F` is a function pointer.
+    Ok(unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// Declares each function as one that looks the host's up, and fails if it is not there.
+macro_rules! host_functions {
+    ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty;)*) => {$(
+        unsafe fn $name($($argument: $ty),*) -> Result<$result> {
+            let name = c_string(stringify!($name).as_bytes());
+            // SAFETY: this is the signature in ggml's headers, and the caller keeps the function's contract.
+            unsafe { find::<unsafe extern "C" fn($($ty),*) -> $result>(&name).map(|call| call($($argument),*)) }
+        }
+    )*};
+}
+
+#[repr(C)]
+struct InitParams {
+    mem_size: usize,
+    mem_buffer: *mut c_void,
+    no_alloc: bool,
+}
+
+host_functions! {
+    fn ggml_time_init() -> ();
+    fn ggml_log_set(callback: ggml_log_callback, data: *mut c_void) -> ();
+    fn ggml_backend_reg_count() -> usize;
+    fn ggml_backend_load_all() -> ();
+    fn ggml_backend_cpu_buffer_type() -> ggml_backend_buffer_type_t;
+
+    fn gguf_get_meta_size(gguf: *const gguf_context) -> usize;
+    fn gguf_get_meta_data(gguf: *const gguf_context, out: *mut u8) -> ();
+
+    fn ggml_tensor_overhead() -> usize;
+    fn ggml_init(params: InitParams) -> *mut ggml_context;
+    fn ggml_free(context: *mut ggml_context) -> ();
+    fn ggml_new_tensor(context: *mut ggml_context, ty: i32, n_dims: i32, dims: *const u64) -> *mut ggml_tensor;
+    fn ggml_set_name(tensor: *mut ggml_tensor, name: *const c_char) -> *mut ggml_tensor;
+    fn ggml_backend_cpu_buffer_from_ptr(memory: *mut u8, size: usize) -> *mut c_void;
+    fn ggml_backend_tensor_alloc(buffer: *mut c_void, tensor: *mut ggml_tensor, memory: *mut u8) -> i32;
+    fn ggml_backend_buffer_free(buffer: *mut c_void) -> ();
+}
+
+/// Official builds keep even their CPU back end in a plug-in, and leave it to libllama to load it.
+pub fn load_backends() {
+    // SAFETY: these take no arguments and may be called at any time.
+    unsafe {
+        let _ = ggml_time_init();
+        if matches!(ggml_backend_reg_count(), Ok(0)) {
+            let _ = ggml_backend_load_all();
+        }
+    }
+}
+
+pub unsafe fn set_log_callback(callback: ggml_log_callback, data: *mut c_void) {
+    // SAFETY: ggml asks of a callback what `llama_log_set` does.
+    let _ = unsafe { ggml_log_set(callback, data) };
+}
+
+pub fn cpu_buffer_type() -> Result<ggml_backend_buffer_type_t> {
+    // SAFETY: it takes no arguments and may be called at any time.
+    unsafe { ggml_backend_cpu_buffer_type() }
+}
+
+/// The header of the GGUF file that a `gguf_context` describes.
+pub unsafe fn gguf_header(gguf: *const gguf_context) -> Result<Vec<u8>> {
+    ensure!(!gguf.is_null(), "metadata is NULL");
+    let mut header = Vec::new();
+    // SAFETY: by the caller's contract the context is the host's, and the buffer has the size that it asks for.
+    unsafe {
+        try_resize(&mut header, gguf_get_meta_size(gguf)?, 0, "metadata")?;
+        gguf_get_meta_data(gguf, header.as_mut_ptr())?;
+    }
+    Ok(header)
+}
+
+/// Shows `memory` to `fill` as a tensor of the host's ggml.
+///
+/// `memory` must have the tensor's size and start on a page.
+pub unsafe fn lend_tensor(
+    info: &TensorInfo,
+    memory: &mut [u8],
+    fill: impl FnOnce(*mut ggml_tensor),
+) -> Result<()> {
+    let (dims, name) = (info.dims.map(|dim| dim as u64), c_string(info.name.as_bytes()));
+    // SAFETY: the context has room for one tensor, the buffer is `memory`, and neither outlives this call.
+    unsafe {
+        let params = InitParams { mem_size: ggml_tensor_overhead()?, mem_buffer: null_mut(), no_alloc: true };
+        let context = ggml_init(params)?;
+        let tensor =
+            ggml_set_name(ggml_new_tensor(context, info.ty as i32, 4, dims.as_ptr())?, name.as_ptr())?;
+        let buffer = ggml_backend_cpu_buffer_from_ptr(memory.as_mut_ptr(), memory.len())?;
+        ggml_backend_tensor_alloc(buffer, tensor, memory.as_mut_ptr())?;
+        fill(tensor);
+        ggml_backend_buffer_free(buffer)?;
+        ggml_free(context)
+    }
+}

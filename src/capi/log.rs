@@ -1,0 +1,68 @@
+//! Where log lines go.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+
+use super::ggml::ggml_log_callback;
+use super::host_ggml;
+use super::pointers::c_string;
+use crate::log::{self, Level};
+
+type Callback = unsafe extern "C" fn(i32, *const c_char, *mut c_void);
+
+#[derive(Clone, Copy)]
+struct Logger {
+    callback: Callback,
+    data: *mut c_void,
+}
+
+// SAFETY: `data` is only handed back to the callback, which `llama_log_set` says any thread may call.
+unsafe impl Send for Logger {}
+
+static LOGGER: Mutex<Logger> = Mutex::new(Logger { callback: to_stderr, data: std::ptr::null_mut() });
+
+fn logger() -> Logger {
+    *LOGGER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+unsafe extern "C" fn to_stderr(_level: i32, text: *const c_char, _data: *mut c_void) {
+    if !text.is_null() {
+        // SAFETY: log callbacks are given C strings.
+        let _ = std::io::stderr().write_all(unsafe { CStr::from_ptr(text) }.to_bytes());
+    }
+}
+
+fn to_callback(level: Level, text: &str) {
+    let (Logger { callback, data }, text) = (logger(), c_string(text.as_bytes()));
+    // SAFETY: the host set this callback together with this data.
+    unsafe { callback(level as i32, text.as_ptr(), data) };
+}
+
+/// Sends log text, also that of the program's ggml, to a callback, which any thread may call.
+/// NULL sends it to standard error again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
+    // The host's ggml may outlive this library, so it never gets the address of our default.
+    let custom = log_callback.filter(|&callback| !std::ptr::fn_addr_eq(callback, to_stderr as Callback));
+    *LOGGER.lock().unwrap_or_else(PoisonError::into_inner) =
+        Logger { callback: custom.unwrap_or(to_stderr), data: user_data };
+    log::set_sink(Some(to_callback));
+    // SAFETY: the caller's contract.
+    unsafe { host_ggml::set_log_callback(custom, user_data) };
+}
+
+/// The current log callback, which is never NULL, and its data.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn llama_log_get(log_callback: *mut ggml_log_callback, user_data: *mut *mut c_void) {
+    let Logger { callback, data } = logger();
+    // SAFETY: each pointer is null or a place for the answer.
+    unsafe {
+        if !log_callback.is_null() {
+            log_callback.write(Some(callback));
+        }
+        if !user_data.is_null() {
+            user_data.write(data);
+        }
+    }
+}
