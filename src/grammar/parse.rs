@@ -58,8 +58,6 @@ pub struct Syntax<'a> {
     pub rules: Vec<Rule<'a>>,
     pub by_name: IndexMap<&'a [u8], u32>,
     pub sets: IndexSet<RangeSet>,
-    /// Every id that a token literal lists.
-    pub named_tokens: Vec<(u32, u32)>,
 }
 
 pub fn parse<'a>(source: &'a [u8], vocab: &Vocab) -> Result<Syntax<'a>> {
@@ -73,13 +71,9 @@ pub fn parse<'a>(source: &'a [u8], vocab: &Vocab) -> Result<Syntax<'a>> {
     loop {
         parser.scanner.skip_space(true);
         if parser.scanner.rest.is_empty() {
-            break;
+            return Ok(parser.syntax);
         }
         parser.definition()?;
-    }
-    match parser.syntax.rules.iter().find(|rule| rule.alternatives.is_empty()) {
-        Some(rule) => Err(invalid!("rule '{}' is used but not defined", rule.name.escape_ascii())),
-        None => Ok(parser.syntax),
     }
 }
 
@@ -239,7 +233,6 @@ impl<'a> Parser<'a, '_> {
     fn token_literal(&mut self) -> Result<Terminal> {
         let negated = self.scanner.eat("!");
         let ranges = if self.scanner.eat("<[") { self.token_ids()? } else { vec![self.token_by_text()?] };
-        self.syntax.named_tokens.extend(&ranges);
         Ok(Terminal::Tokens(self.set(ranges, negated)))
     }
 

@@ -1,5 +1,7 @@
 //! A checked grammar, as the tables that the parser runs on.
 
+use std::collections::BTreeSet;
+
 use super::graph;
 use super::parse::{Element, Rule, Symbol, Syntax, Terminal};
 use super::ranges::RangeSet;
@@ -31,9 +33,10 @@ pub struct Rules {
 
 impl Rules {
     pub fn compile(syntax: Syntax, root: &[u8]) -> Result<Self> {
-        let Syntax { mut rules, by_name, sets, named_tokens } = syntax;
-        let root =
-            *by_name.get(root).ok_or_else(|| invalid!("there is no rule '{}'", root.escape_ascii()))?;
+        let named_tokens = check_symbols(&syntax)?;
+        let Syntax { mut rules, by_name, sets } = syntax;
+        let defined = by_name.get(root).filter(|&&rule| !rules[rule as usize].alternatives.is_empty());
+        let root = *defined.ok_or_else(|| invalid!("there is no rule '{}'", root.escape_ascii()))?;
         let nullable = nullable_rules(&rules);
         let relax = |element: &mut Element| {
             if matches!(element.symbol, Symbol::Rule(rule) if nullable[rule as usize]) {
@@ -47,7 +50,7 @@ impl Rules {
             steps: Vec::new(),
             alternatives: vec![Vec::new(); rules.len()],
             sets: sets.into_iter().collect(),
-            named_tokens: RangeSet::new(named_tokens, false),
+            named_tokens,
         };
         let mut whole_text = [Symbol::Rule(root), Symbol::Terminal(Terminal::EndOfText)].map(Element::once);
         relax(&mut whole_text[0]);
@@ -76,6 +79,21 @@ impl Rules {
     pub fn set(&self, index: u32) -> &RangeSet {
         &self.sets[index as usize]
     }
+}
+
+/// Checks that every rule in use is defined, and returns the ids that the token literals in use list.
+fn check_symbols(syntax: &Syntax) -> Result<RangeSet> {
+    let mut literals = BTreeSet::new();
+    for element in syntax.rules.iter().flat_map(|rule| &rule.alternatives).flatten() {
+        if let Symbol::Rule(rule) = element.symbol {
+            let Rule { name, alternatives } = &syntax.rules[rule as usize];
+            ensure!(!alternatives.is_empty(), "rule '{}' is used but not defined", name.escape_ascii());
+        } else if let Symbol::Terminal(Terminal::Tokens(set)) = element.symbol {
+            literals.insert(set as usize);
+        }
+    }
+    let ranges = literals.into_iter().flat_map(|set| syntax.sets[set].listed());
+    Ok(RangeSet::new(ranges.copied().collect(), false))
 }
 
 /// Which rules can match the empty string.
