@@ -1,5 +1,6 @@
 //! A vocabulary's tokens as a tree of characters, so that a common start is checked only once.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -49,9 +50,13 @@ pub struct Trie {
     pub end_of_generation: TokenSet,
 }
 
+/// A token on its way down the tree.
 struct Word {
     ending: Ending,
-    characters: Range<usize>,
+    /// Where its remaining characters are in the text of all words.
+    rest: Range<u32>,
+    /// The character last taken from `rest`.
+    next: Option<u32>,
     plain_length: u8,
 }
 
@@ -92,7 +97,7 @@ impl Trie {
         let mut text = Vec::new();
         let words: Vec<Word> =
             (0..vocab.len() as i32).filter_map(|token| trie.sort_in(vocab, token, &mut text)).collect();
-        trie.grow(&words, &text);
+        trie.grow(words, &text);
         trie
     }
 
@@ -123,38 +128,29 @@ impl Trie {
         {
             set.insert(token);
         }
-        Some(Word { ending: Ending { token, partial }, characters: start..text.len(), plain_length })
+        let rest = start as u32..text.len() as u32;
+        Some(Word { ending: Ending { token, partial }, rest, next: None, plain_length })
     }
 
     /// A radix sort of the words, in which each group that shares its first characters becomes a node.
-    fn grow(&mut self, words: &[Word], text: &[u32]) {
-        const ENDED: u32 = 0;
-
-        // Each word's next character, which is stored plus one, and its index.
-        let mut order: Vec<(u32, u32)> = (0..words.len() as u32).map(|index| (ENDED, index)).collect();
-        let mut groups = std::collections::VecDeque::from([(0..order.len(), 0)]);
-        while let Some((group, depth)) = groups.pop_front() {
-            let mut start = group.start;
-            let group = &mut order[group];
-            let mut longest = 0;
-            for (next, index) in group.iter_mut() {
-                let word = &words[*index as usize];
-                *next = text[word.characters.clone()].get(depth).map_or(ENDED, |character| character + 1);
-                longest = word.plain_length.max(longest);
+    fn grow(&mut self, mut words: Vec<Word>, text: &[u32]) {
+        let mut groups = VecDeque::from([&mut words[..]]);
+        while let Some(group) = groups.pop_front() {
+            for word in group.iter_mut() {
+                word.next = word.rest.next().map(|index| text[index as usize]);
             }
-            group.sort_unstable_by_key(|&(next, _)| next);
+            group.sort_unstable_by_key(|word| word.next);
 
-            self.plain_lengths.push(longest);
+            self.plain_lengths.push(group.iter().map(|word| word.plain_length).max().unwrap_or(0));
             self.first_child.push(self.characters.len() as u32);
             self.first_ending.push(self.endings.len() as u32);
-            for run in group.chunk_by(|a, b| a.0 == b.0) {
-                if run[0].0 == ENDED {
-                    self.endings.extend(run.iter().map(|&(_, index)| words[index as usize].ending));
+            for run in group.chunk_by_mut(|a, b| a.next == b.next) {
+                if let Some(character) = run[0].next {
+                    self.characters.push(character);
+                    groups.push_back(run);
                 } else {
-                    self.characters.push(run[0].0 - 1);
-                    groups.push_back((start..start + run.len(), depth + 1));
+                    self.endings.extend(run.iter().map(|word| word.ending));
                 }
-                start += run.len();
             }
         }
         self.first_child.push(self.characters.len() as u32);
