@@ -6,9 +6,11 @@ mod chain;
 mod constructors;
 mod dry_testing;
 mod interface;
+mod sample;
 mod types;
 
 pub use chain::*;
 pub use constructors::*;
 pub use interface::*;
+pub use sample::*;
 pub use types::*;
