@@ -36,6 +36,9 @@ SUCCESSORS = {
     "llama_encode": "llama_process",
 }
 
+# Second names of enum values, which a Rust enum cannot have.
+ALIASES = {"LLAMA_ROPE_SCALING_TYPE_LONGROPE": "LLAMA_ROPE_SCALING_TYPE_MAX_VALUE"}
+
 NOTICE = "// Generated from src/capi/ by scripts/generate-headers. Do not edit."
 
 LLAMA_H = """\
@@ -141,6 +144,12 @@ def add_typedef(declaration: str) -> str:
     return declaration
 
 
+def add_aliases(declaration: str) -> str:
+    for value, alias in ALIASES.items():
+        declaration = re.sub(rf"^( +){value}\b.*,$", rf"\g<0>\n\1{alias} = {value},", declaration, flags=re.M)
+    return declaration
+
+
 def inline_unions(header: str) -> str:
     """Rust has to name a union and the field that holds it. In C both are anonymous."""
     for union in list(re.finditer(r"^(?://.*\n)*union (\w+) (\{\n(?:.+\n)*?\});\n\n", header, flags=re.M)):
@@ -160,7 +169,7 @@ def headers(cbindgen: str) -> dict[str, str]:
     additions: list[str] = []
     for declaration in run_cbindgen(cbindgen, source):
         code = re.sub(r"//.*", "", declaration)
-        spelled = add_typedef(mark_deprecated(spell_constant(declaration, source)))
+        spelled = add_aliases(add_typedef(mark_deprecated(spell_constant(declaration, source))))
         if re.search(r"\bllama_rs_", code, flags=re.I):
             additions.append(spelled)
         elif re.search(r"\bllama_|#define LLAMA_", code):
