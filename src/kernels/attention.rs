@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::cache_rows::decode;
-use super::simd::{Floats, LANES, Line, Simd, unroll};
+use super::simd::{Floats, LANES, Line, Simd};
 use super::view::GridMut;
 use crate::quant::TensorType;
 
@@ -239,26 +239,26 @@ fn product_tiles<S: Simd, const QUERIES: usize, const LINES: usize>(
     );
     for first in (0..width).step_by(LINES) {
         let mut tile = [[Floats::splat(simd, 0.0); LINES]; QUERIES];
-        unroll!(query in 0..QUERIES, {
-            unroll!(line in 0..LINES, {
+        for query in 0..QUERIES {
+            for line in 0..LINES {
                 tile[query][line] = Floats::load(simd, &sums[query * width + first + line].0);
-            });
-        });
+            }
+        }
         for step in 0..steps {
-            unroll!(line in 0..LINES, {
+            for line in 0..LINES {
                 // SAFETY: `step < steps` and `first + line < width`, and the lengths were checked above.
                 let row = Floats::load(simd, unsafe { &rows.get_unchecked(step * width + first + line).0 });
-                unroll!(query in 0..QUERIES, {
+                for query in 0..QUERIES {
                     // SAFETY: as above.
                     let factor = Floats::splat(simd, unsafe { *factors[query].get_unchecked(step) });
                     tile[query][line] = row.mul_add(factor, tile[query][line]);
-                });
-            });
+                }
+            }
         }
-        unroll!(query in 0..QUERIES, {
-            unroll!(line in 0..LINES, {
+        for query in 0..QUERIES {
+            for line in 0..LINES {
                 tile[query][line].store(&mut sums[query * width + first + line].0);
-            });
-        });
+            }
+        }
     }
 }

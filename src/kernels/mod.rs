@@ -2,6 +2,9 @@
 //!
 //! Each kernel is written once, over [`simd::Simd`]. [`Kernels`] is all of them compiled for one instruction set.
 
+// Register tiles are small arrays, and their loops read best with indices.
+#![allow(clippy::needless_range_loop)]
+
 mod attention;
 mod cache_rows;
 pub mod check;

@@ -328,22 +328,3 @@ impl<S: Simd> Floats<S> {
         series * ((n + 127) << 23).as_floats()
     }
 }
-
-/// Runs `body` for `index` in `0..count`, where `count <= 8` is a constant, as straight-line code. Without this
-/// the compiler keeps some loops whose indices must fold into shifts and addresses.
-macro_rules! unroll {
-    ($index:ident in 0..$count:expr, $body:block) => {
-        #[cfg(debug_assertions)]
-        #[allow(clippy::needless_range_loop)]
-        for $index in 0..$count $body
-        #[cfg(not(debug_assertions))]
-        unroll!(@each $index, $count, $body, 0 1 2 3 4 5 6 7);
-    };
-    (@each $index:ident, $count:expr, $body:block, $($value:literal)*) => {
-        $(if const { $value < $count } {
-            let $index: usize = std::convert::identity($value);
-            $body
-        })*
-    };
-}
-pub(super) use unroll;

@@ -134,7 +134,7 @@ shapes! {
     }
 }
 
-/// A quantized type. Indices are constants by the time these are compiled.
+/// A quantized type.
 pub trait Format: 'static {
     type Shape: Shape;
 

@@ -7,14 +7,12 @@ use std::marker::PhantomData;
 
 use super::inputs::{InputBlock, Method};
 use crate::kernels::formats::{Block, Codes, Format, Shape};
-use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at, unroll};
+use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at};
 
 /// A block's weights, in the form that the method of `INPUT` multiplies.
 pub trait Weights<S: Simd>: Copy {
     type Shape: Shape;
     const INPUT: InputBlock;
-    /// Whether the indices below must be constants.
-    const UNROLLED: bool;
 
     fn codes(self, part: usize, word: usize) -> Ints<S>;
     fn group_factor(self, group: usize) -> Ints<S>;
@@ -37,7 +35,6 @@ impl<S: Copy, F> Copy for Packed<'_, S, F> {}
 impl<S: Simd, F: Format> Weights<S> for Packed<'_, S, F> {
     type Shape = F::Shape;
     const INPUT: InputBlock = InputBlock::new::<S, F::Shape>(false);
-    const UNROLLED: bool = true;
 
     #[inline(always)]
     fn codes(self, part: usize, word: usize) -> Ints<S> {
@@ -87,8 +84,8 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
     #[inline(always)]
     pub fn write<F: Format<Shape = H>>(block: Block<S>, lines: &mut [Line]) {
         let (simd, packed) = (block.simd, Packed::<S, F>(block, PhantomData));
-        unroll!(part in 0..H::BLOCK / 32, {
-            unroll!(quad in 0..8, {
+        for part in 0..H::BLOCK / 32 {
+            for quad in 0..8 {
                 let codes = packed.codes(part, quad);
                 if const { matches!(Self::INPUT.method, Method::Pairs) } {
                     // Sixteen bits have room for the group's scale, which then costs the tokens nothing.
@@ -105,14 +102,14 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
                 } else {
                     codes.store(&mut lines[8 * part + quad]);
                 }
-            });
+            }
             for group in part * Self::FACTORS / 8..(part + 1) * Self::FACTORS / 8 {
                 packed.group_factor(group).store(&mut lines[Self::FACTORS_AT + group]);
             }
-        });
-        unroll!(pair in 0..Self::INPUT.summed_groups / 2, {
+        }
+        for pair in 0..Self::INPUT.summed_groups / 2 {
             packed.min_pair(pair).store(&mut lines[Self::MINS_AT + pair]);
-        });
+        }
         for (scale, line) in packed.scales().into_iter().zip(&mut lines[Self::SCALES_AT..Self::LINES]) {
             scale.store(&mut line.0);
         }
@@ -122,7 +119,6 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
 impl<S: Simd, H: Shape> Weights<S> for Unpacked<'_, S, H> {
     type Shape = H;
     const INPUT: InputBlock = InputBlock::new::<S, H>(true);
-    const UNROLLED: bool = false;
 
     #[inline(always)]
     fn codes(self, part: usize, word: usize) -> Ints<S> {
@@ -163,33 +159,29 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
     sums: &mut [Line; TOKENS],
 ) {
     let mut totals = [Ints::splat(simd, 0); TOKENS];
-    if W::UNROLLED {
-        unroll!(part in 0..W::Shape::BLOCK / 32, {
-            multiply_part(simd, weights, inputs, part, &mut totals);
-        });
-    } else {
-        for part in 0..W::Shape::BLOCK / 32 {
-            multiply_part(simd, weights, inputs, part, &mut totals);
-        }
+    for part in 0..W::Shape::BLOCK / 32 {
+        multiply_part(simd, weights, inputs, part, &mut totals);
     }
 
     let [scale, min_scale] = weights.scales();
-    unroll!(token in 0..TOKENS, {
+    for token in 0..TOKENS {
         let input = inputs[token];
         let input_scale = splat_word(simd, input, const { W::INPUT.scale_at() }).as_floats();
-        let mut sum = totals[token].to_floats().mul_add(scale * input_scale, Floats::load(simd, &sums[token].0));
+        let mut sum =
+            totals[token].to_floats().mul_add(scale * input_scale, Floats::load(simd, &sums[token].0));
         if const { W::INPUT.summed_groups > 0 } {
             let mut mins = simd.splat(0);
-            unroll!(pair in 0..W::INPUT.summed_groups / 2, {
+            for pair in 0..W::INPUT.summed_groups / 2 {
                 let group_sums = splat_word(simd, input, const { W::INPUT.sums_at() } + 4 * pair);
                 mins = simd.dot_pairs(mins, weights.min_pair(pair).1, group_sums.1);
-            });
+            }
             sum = Ints(simd, mins).to_floats().mul_add(min_scale * input_scale, sum);
         } else if W::Shape::MINS {
-            sum = min_scale.mul_add(splat_word(simd, input, const { W::INPUT.scale_at() + 4 }).as_floats(), sum);
+            sum = min_scale
+                .mul_add(splat_word(simd, input, const { W::INPUT.scale_at() + 4 }).as_floats(), sum);
         }
         sum.store(&mut sums[token].0);
-    });
+    }
 }
 
 /// Adds the exact products of 32 codes to `totals`.
@@ -202,15 +194,15 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
     totals: &mut [Ints<S>; TOKENS],
 ) {
     if const { matches!(W::INPUT.method, Method::Pairs) } {
-        unroll!(half in 0..2, {
-            unroll!(step in 0..8, {
+        for half in 0..2 {
+            for step in 0..8 {
                 let codes = weights.codes(part, 8 * half + step);
-                unroll!(token in 0..TOKENS, {
+                for token in 0..TOKENS {
                     let input = splat_word(simd, inputs[token], 64 * part + 32 * half + 4 * step);
                     totals[token].1 = simd.dot_pairs(totals[token].1, codes.1, input.1);
-                });
-            });
-        });
+                }
+            }
+        }
         return;
     }
     let signed = const { matches!(W::INPUT.method, Method::Signed) };
@@ -218,30 +210,40 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
         let first = 32 * part + run * W::INPUT.run;
         let mut sums = [simd.splat(0); TOKENS];
         if const { W::INPUT.has_starts } {
-            unroll!(token in 0..TOKENS, {
-                sums[token] = splat_word(simd, inputs[token], const { W::INPUT.starts_at() } + first / W::INPUT.run * 4).1;
-            });
+            for token in 0..TOKENS {
+                sums[token] = splat_word(
+                    simd,
+                    inputs[token],
+                    const { W::INPUT.starts_at() } + first / W::INPUT.run * 4,
+                )
+                .1;
+            }
         }
-        unroll!(step in 0..W::INPUT.run / 4, {
+        for step in 0..W::INPUT.run / 4 {
             let codes = weights.codes(part, run * W::INPUT.run / 4 + step).1;
-            unroll!(token in 0..TOKENS, {
+            for token in 0..TOKENS {
                 let input = splat_word(simd, inputs[token], first + 4 * step).1;
                 sums[token] = match signed {
                     true => simd.dot_signed(sums[token], codes, input),
                     false => simd.dot_bytes(sums[token], codes, input),
                 };
-            });
-        });
+            }
+        }
         if const { has_factors::<W::Shape>(W::INPUT) } {
             let factor = weights.group_factor(first / W::Shape::GROUP).1;
-            unroll!(token in 0..TOKENS, {
-                let scaled = if signed { simd.mul_i32(sums[token], factor) } else { simd.scale_sums(sums[token], factor) };
+            for token in 0..TOKENS {
+                let scaled = if signed {
+                    simd.mul_i32(sums[token], factor)
+                } else {
+                    simd.scale_sums(sums[token], factor)
+                };
                 totals[token] = totals[token] + Ints(simd, scaled);
-            });
+            }
         } else {
-            unroll!(token in 0..TOKENS, {
-                totals[token] = totals[token] + Ints(simd, if signed { sums[token] } else { simd.widen_sums(sums[token]) });
-            });
+            for token in 0..TOKENS {
+                totals[token] = totals[token]
+                    + Ints(simd, if signed { sums[token] } else { simd.widen_sums(sums[token]) });
+            }
         }
     }
 }

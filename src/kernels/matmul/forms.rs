@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::block::{Packed, Unpacked, Weights, multiply_block};
 use super::inputs::InputFormat;
 use crate::kernels::formats::{Block, BlockLayout, FloatFormat, Format, Shape};
-use crate::kernels::simd::{Floats, Line, Simd, bytes_at, unroll};
+use crate::kernels::simd::{Floats, Line, Simd, bytes_at};
 
 /// A weight type.
 pub trait Form<S: Simd> {
@@ -105,21 +105,21 @@ impl<S: Simd, F: FloatFormat> Form<S> for Float<F> {
     #[inline(always)]
     fn multiply_one(block: Block<S>, input: &[u8], sum: &mut Line) {
         let mut total = Floats::load(block.simd, &sum.0);
-        unroll!(index in 0..4, {
+        for index in 0..4 {
             let [first, second] = F::pair(block, index);
             total = first.mul_add(splat_float(block.simd, input, 2 * index), total);
             total = second.mul_add(splat_float(block.simd, input, 2 * index + 1), total);
-        });
+        }
         total.store(&mut sum.0);
     }
 
     #[inline(always)]
     fn unpack(block: Block<S>, lines: &mut [Line]) {
-        unroll!(index in 0..4, {
+        for index in 0..4 {
             let [first, second] = F::pair(block, index);
             first.store(&mut lines[2 * index].0);
             second.store(&mut lines[2 * index + 1].0);
-        });
+        }
     }
 }
 
@@ -139,22 +139,22 @@ impl<S: Simd> Tile<S> for FloatTile {
         let blocks = lines.as_chunks::<8>().0;
         assert!(inputs.iter().all(|input| input.len() >= 32 * blocks.len()));
         let mut totals = [Floats::splat(simd, 0.0); TOKENS];
-        unroll!(token in 0..TOKENS, {
+        for token in 0..TOKENS {
             totals[token] = Floats::load(simd, &sums[token].0);
-        });
+        }
         for (index, block) in blocks.iter().enumerate() {
             // SAFETY: checked above for every block.
             let inputs = unsafe { nth_blocks(inputs, index, 32) };
-            unroll!(step in 0..8, {
+            for step in 0..8 {
                 let weights = Floats::load(simd, &block[step].0);
-                unroll!(token in 0..TOKENS, {
+                for token in 0..TOKENS {
                     totals[token] = weights.mul_add(splat_float(simd, inputs[token], step), totals[token]);
-                });
-            });
+                }
+            }
         }
-        unroll!(token in 0..TOKENS, {
+        for token in 0..TOKENS {
             totals[token].store(&mut sums[token].0);
-        });
+        }
     }
 }
 

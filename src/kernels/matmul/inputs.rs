@@ -144,7 +144,8 @@ fn quantize_block<S: Simd>(
     // Sums of each sixteen codes, kept apart by their place in a word.
     let mut sums = [[0; 4]; 256 / LANES];
     for (index, (values, sums)) in values.iter().zip(&mut sums).enumerate() {
-        let codes = (Floats::load(simd, values) * inverse).round();
+        // The bound is for NaN alone.
+        let codes = (Floats::load(simd, values) * inverse).max(Floats::splat(simd, -127.0)).round();
         *sums = simd.fold_i32(codes.1);
         if block.method == Method::Pairs {
             store_pairs(codes, bytes_at_mut(target, 32 * index));
