@@ -195,6 +195,14 @@ fn both_spellings_of_rope_scaling_are_read() {
 }
 
 #[test]
+fn an_attention_factor_replaces_yarns_own() {
+    let scaling = json!({"rope_type": "yarn", "factor": 4, "attention_factor": 1.5});
+    let metadata = open(Folder::llama(json!({"rope_scaling": scaling})).write()).metadata;
+    let multiplier: f32 = metadata.require("llama.rope.scaling.attn_factor").unwrap();
+    assert!((multiplier * (1.0 + 0.1 * 4_f32.ln()) - 1.5).abs() < 1e-6);
+}
+
+#[test]
 fn llama3_scaling_slows_only_the_low_frequencies() {
     let scaling = json!({"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 128});
     let source = open(Folder::llama(json!({"rope_scaling": scaling})).write());

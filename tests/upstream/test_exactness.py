@@ -231,7 +231,7 @@ def write_lora(path, shape, targets, rank, alpha):
         ("llama", "F16", ["token_embd"]),
         ("qwen2", "Q8_0", ["attn_", "ffn_", "output"]),
         ("qwen3", "F16", ["attn_q", "attn_k"]),
-        ("qwen3moe", "F16", ["ffn_"]),
+        ("qwen3moe", "F16", ["ffn_gate_inp", "attn_v"]),
     ],
     ids=str,
 )

@@ -35,7 +35,11 @@ pub unsafe extern "C" fn llama_sampler_sample(
 }
 
 /// Runs live samplers in turn: on the bare row for as long as they can, then on a list of what is left.
-unsafe fn choose(mut samplers: &[*mut llama_sampler], logits: &[f32], buffers: &mut RowBuffers) -> Result<i32> {
+unsafe fn choose(
+    mut samplers: &[*mut llama_sampler],
+    logits: &[f32],
+    buffers: &mut RowBuffers,
+) -> Result<i32> {
     let mut row = Row::new(logits, buffers);
     let mut outcome = RowOutcome::Whole;
     while let (RowOutcome::Whole, [first, rest @ ..]) = (&outcome, samplers) {

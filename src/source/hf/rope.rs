@@ -13,14 +13,6 @@ use crate::source::{Source, Value};
 /// Far above any real head, so that a wrong size is refused before anything is made that large.
 const MAX_HEAD_DIM: usize = 1 << 16;
 
-const YARN_NUMBERS: &[(&str, &str)] = &[
-    ("extrapolation_factor", "rope.scaling.yarn_ext_factor"),
-    ("attn_factor", "rope.scaling.yarn_attn_factor"),
-    ("attention_factor", "rope.scaling.yarn_attn_factor"),
-    ("beta_fast", "rope.scaling.yarn_beta_fast"),
-    ("beta_slow", "rope.scaling.yarn_beta_slow"),
-];
-
 pub fn describe(family: &Family, config: Settings, head_dim: usize, source: &mut Source) -> Result<()> {
     if family.is_encoder {
         return Ok(());
@@ -50,7 +42,7 @@ pub fn describe(family: &Family, config: Settings, head_dim: usize, source: &mut
             set("rope.scaling.type", Value::Text(kind.as_bytes().into()));
             set("rope.scaling.factor", Value::Float(factor));
             if kind == "yarn" {
-                describe_yarn(rope, config.required_size("max_position_embeddings")?, set)?;
+                describe_yarn(rope, factor, config.required_size("max_position_embeddings")?, set)?;
             }
         }
         "llama3" => {
@@ -85,16 +77,27 @@ fn positive(rope: Settings, name: &str) -> Result<Option<f64>> {
     Ok(number)
 }
 
-fn describe_yarn(rope: Settings, context: usize, mut set: impl FnMut(&str, Value)) -> Result<()> {
+fn describe_yarn(
+    rope: Settings,
+    factor: f64,
+    context: usize,
+    mut set: impl FnMut(&str, Value),
+) -> Result<()> {
     let original = rope.size("original_max_position_embeddings")?.unwrap_or(context);
     set("rope.scaling.original_context_length", Value::Int(original as i128));
-    if let Some(truncate) = rope.flag("truncate")? {
-        set("rope.scaling.yarn_truncate", Value::Bool(truncate));
+    if let Some(magnitude) = positive(rope, "attention_factor")? {
+        // This replaces YaRN's own magnitude, whereas the key multiplies it.
+        set("rope.scaling.attn_factor", Value::Float(magnitude / (1.0 + 0.1 * factor.max(1.0).ln())));
     }
-    for (name, key) in YARN_NUMBERS {
-        if let Some(number) = rope.number(name)? {
-            set(key, Value::Float(number));
+    for (name, usual) in [("beta_fast", 32.0), ("beta_slow", 1.0)] {
+        if let Some(beta) = rope.number(name)?.filter(|&beta| beta != usual) {
+            log_warn!("libllama-rs: a model cannot set '{name}': give the context yarn_{name} = {beta}");
         }
+    }
+    if rope.flag("truncate")? == Some(false)
+        || rope.number("mscale_all_dim")?.is_some_and(|scale| scale != 0.0)
+    {
+        return Err(unsupported!("YaRN with 'mscale_all_dim' or without 'truncate' is not supported"));
     }
     Ok(())
 }
