@@ -42,13 +42,15 @@ static llama_token * tokens_of(const char * text, int32_t * count) {
 
 // Every first byte is equally likely, and half the time it is one of `favourites`. A plain draw would hardly ever
 // leave a string or split a character.
-static llama_token draw(const llama_token * allowed, int32_t count, const uint8_t * first_bytes, const char * favourites, uint64_t * random) {
+static llama_token draw(const llama_token * allowed, int32_t count, const uint8_t * first_bytes,
+                        const char * favourites, uint64_t * random) {
     bool present[256] = { false };
     for (int32_t i = 0; i < count; i++) present[first_bytes[allowed[i]]] = true;
     uint8_t first;
     do {
         bool is_favourite = next_random(random) % 2 && *favourites;
-        first = is_favourite ? (uint8_t) favourites[next_random(random) % strlen(favourites)] : (uint8_t) next_random(random);
+        uint32_t number = next_random(random);
+        first = is_favourite ? (uint8_t) favourites[number % strlen(favourites)] : (uint8_t) number;
     } while (!present[first]);
     int32_t seen = 0;
     llama_token chosen = LLAMA_TOKEN_NULL;
@@ -119,9 +121,10 @@ COMMAND(grammar_follow) {
 COMMAND(time_json_grammar) {
     enum { MAX_GRAMMAR = 1 << 20 };
     static const char json[] =
-        "{\"name\": \"Harbour survey\", \"id\": 48213, \"active\": true, \"summary\": \"Depths were measured at low tide "
-        "along the \\\"north\\\" quay, and again near the caf\xC3\xA9.\",\n  \"points\": [{\"x\": 12.5, \"y\": -3.75e2, "
-        "\"note\": null}, {\"x\": 0.125, \"y\": 40, \"note\": \"silt and gravel\"}],\n  \"crew\": {\"lead\": \"Ada\", "
+        "{\"name\": \"Harbour survey\", \"id\": 48213, \"active\": true, \"summary\": \"Depths were measured "
+        "at low tide along the \\\"north\\\" quay, and again near the caf\xC3\xA9.\",\n"
+        "  \"points\": [{\"x\": 12.5, \"y\": -3.75e2, \"note\": null}, "
+        "{\"x\": 0.125, \"y\": 40, \"note\": \"silt and gravel\"}],\n  \"crew\": {\"lead\": \"Ada\", "
         "\"others\": [\"Bo\", \"Chen\"], \"hours\": [7, 8.5, 6]}}";
     const char * path = arg_text();
     char * source = scratch(MAX_GRAMMAR + 1, 1);

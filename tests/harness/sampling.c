@@ -82,7 +82,8 @@ static void reverser_free(struct llama_sampler * sampler) {
 
 static struct llama_sampler * new_reverser(llama_token last) {
     static struct llama_sampler_i functions = {
-        .name = reverser_name, .accept = reverser_accept, .apply = reverser_apply, .clone = reverser_clone, .free = reverser_free,
+        .name = reverser_name, .accept = reverser_accept, .apply = reverser_apply,
+        .clone = reverser_clone, .free = reverser_free,
     };
     struct reverser * state = calloc(1, sizeof *state);
     if (!state) script_error("out of memory");
@@ -191,7 +192,9 @@ COMMAND(sampler_info) {
     put_int(llama_sampler_get_seed(sampler));
     if (!llama_sampler_chain_get(sampler, -1)) return;
     put_int(llama_perf_sampler(sampler).n_sample);
-    for (int32_t i = 0; i < llama_sampler_chain_n(sampler); i++) put_text(llama_sampler_name(llama_sampler_chain_get(sampler, i)));
+    for (int32_t i = 0; i < llama_sampler_chain_n(sampler); i++) {
+        put_text(llama_sampler_name(llama_sampler_chain_get(sampler, i)));
+    }
 }
 
 // Bell-shaped logits, with a few favourites that stay the same so that the text repeats itself. A `grain` above
@@ -224,7 +227,8 @@ COMMAND(sampler_run) {
         llama_sampler_apply(sampler, &array);
         int32_t checksum = 0;
         for (size_t i = 0; i < array.size; i++) {
-            checksum = mix_float(mix_float(mix(checksum, (uint32_t) array.data[i].id), array.data[i].logit), array.data[i].p);
+            llama_token_data item = array.data[i];
+            checksum = mix_float(mix_float(mix(checksum, (uint32_t) item.id), item.logit), item.p);
         }
         llama_token token = array.selected < 0 ? LLAMA_TOKEN_NULL : array.data[array.selected].id;
         if (token != LLAMA_TOKEN_NULL) llama_sampler_accept(sampler, token);

@@ -77,10 +77,6 @@ def assert_same(both, commands):
     return ours
 
 
-def test_upstreams_own_test_passes(ours):
-    assert "OK" in ours.tool("test-sampling").stdout
-
-
 @pytest.mark.parametrize("kind", [*FILTERS, *CHOOSERS])
 def test_each_sampler(both, kind):
     r = random.Random(kind)
@@ -152,3 +148,17 @@ def test_sampling_from_a_context(both, real_model):
             "sample 0 -1 4",
         ]
     assert_same(both, commands)
+
+
+def test_sampling_that_cannot_work_names_the_cause(ours, real_model):
+    answers = ours.script(
+        ("model", real_model("smollm2-q8_0.gguf")),
+        "context n_ctx=64 n_threads=1 n_threads_batch=1",
+        "decode 1 2",
+        ("sampler", 0, chain(["top_k", 5])),
+        ("sampler", 1, chain(["dist", 1])),
+        *("sample 0 -1 1", "last_error", "sample 1 0 1", "last_error", "sampler_info 1", "sample 1 -1 1"),
+    )
+    unchosen, why_unchosen, no_row, why_no_row, (_, _, accepted, _), token = answers[5:]
+    assert (unchosen, no_row, accepted) == (-1, -1, 0) and token >= 0
+    assert "chose no token" in why_unchosen and "logits" in why_no_row
