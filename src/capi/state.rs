@@ -1,12 +1,14 @@
 //! Saving and restoring a context's memory, whole or by sequence.
 
 use std::ffi::c_char;
+use std::io::{self, Read, Seek, SeekFrom};
 
 use super::context::{llama_context, with_context, with_context_mut};
 use super::pointers::{borrow_mut, path, slice, slice_mut};
 use super::types::{llama_seq_id, llama_token};
 use crate::context::{Context, FileKind, Part, StateFile};
 use crate::error::Result;
+use crate::memory::state::Reader;
 
 /// "ggsn"
 pub const LLAMA_FILE_MAGIC_GGSN: u32 = 0x6767_736e;
@@ -54,9 +56,36 @@ unsafe fn save(ctx: *mut llama_context, part: Part, dst: *mut u8, size: usize) -
     }
 }
 
+/// A caller's buffer, borrowed piece by piece as it is read: its size too may be `SIZE_MAX`, which no slice can have.
+struct LazyBuffer {
+    start: *const u8,
+    offset: usize,
+}
+
+impl Read for LazyBuffer {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        // SAFETY: a `Reader` stays within the size that the caller gave, and the caller's contract covers that.
+        unsafe { self.start.add(self.offset).copy_to(bytes.as_mut_ptr(), bytes.len()) };
+        self.offset += bytes.len();
+        Ok(bytes.len())
+    }
+}
+
+impl Seek for LazyBuffer {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let SeekFrom::Current(distance) = to else { return Err(io::ErrorKind::Unsupported.into()) };
+        self.offset = self.offset.wrapping_add_signed(distance as isize);
+        Ok(self.offset as u64)
+    }
+}
+
 unsafe fn restore(ctx: *mut llama_context, part: Part, src: *const u8, size: usize) -> usize {
+    let restore = |context: &mut Context| {
+        ensure!(!src.is_null(), "src is NULL");
+        context.restore_state(part, Reader::new(LazyBuffer { start: src, offset: 0 }, size as u64))
+    };
     // SAFETY: the caller's contract.
-    unsafe { with_context_mut(ctx, 0, |context| context.restore_state(part, slice(src, size, "src")?)) }
+    unsafe { with_context_mut(ctx, 0, restore) }
 }
 
 unsafe fn restore_file(

@@ -1,7 +1,7 @@
 //! Saving and restoring a context's memory, in buffers and in files. `docs/state.md` describes the formats.
 
 use std::fs::File;
-use std::io::{BufReader, Cursor, Read, Seek, Write};
+use std::io::{BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use super::Context;
@@ -87,8 +87,7 @@ impl Context {
     }
 
     /// Returns the number of bytes read.
-    pub fn restore_state(&mut self, part: Part, buffer: &[u8]) -> Result<usize> {
-        let mut reader = Reader::new(Cursor::new(buffer), buffer.len() as u64);
+    pub fn restore_state(&mut self, part: Part, mut reader: Reader<impl Read + Seek>) -> Result<usize> {
         if !matches!(part, Part::Whole) {
             ensure!(reader.u32()? == SEQUENCE_MAGIC, "the buffer does not hold the state of a sequence");
             // The id that it was saved from.
