@@ -1,8 +1,18 @@
 //! Tests of the library through its C interface, on tiny models that they write themselves.
 
+// Nearly every line calls an export, and all share one contract.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
 mod adapter;
+mod allocations;
+mod context;
+mod decode;
+mod embeddings;
 mod files;
 mod folders;
+mod identical;
+mod memory;
 mod model;
 mod sampler;
+mod state;
 mod support;

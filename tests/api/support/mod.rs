@@ -1,6 +1,7 @@
 //! What the tests of every area share.
 
 mod gguf;
+pub mod session;
 mod tiny;
 
 use std::ffi::{CStr, CString};
