@@ -1,5 +1,6 @@
 //! GGUF files and Hugging Face folders behind one interface: metadata and tensors.
 
+mod experts;
 mod folder;
 mod foreign;
 mod gguf;

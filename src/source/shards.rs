@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::store::Store;
 use super::tensor::Layout;
-use super::{Source, gguf};
+use super::{Source, experts, gguf};
 use crate::error::{Result, Within};
 
 /// How the file name of a shard ends. `index` counts from 0.
@@ -85,7 +85,7 @@ pub(super) fn open(paths: &[&Path]) -> Result<Source> {
         ensure!(found == declared, "the shards hold {found} tensors, not {declared}: are they of one model?");
     }
     extras.into_iter().try_for_each(|extra| append(&mut whole, extra))?;
-    Ok(whole)
+    experts::join_numbered(whole)
 }
 
 /// Opens shard `index`, beside the shard `own` at `path`.
@@ -123,6 +123,6 @@ pub(super) fn require_whole(file: Source) -> Result<Source> {
         Some(Number { index, count }) => {
             Err(invalid!("this is shard {} of {count}: load it by path", index + 1))
         }
-        None => Ok(file),
+        None => experts::join_numbered(file),
     }
 }

@@ -158,6 +158,25 @@ fn a_merged_file_may_keep_its_split_keys() {
 }
 
 #[test]
+fn experts_with_a_tensor_each_are_joined() {
+    let (folder, joined) = (tempdir().unwrap(), Tiny::new("qwen3moe").gguf());
+    let mut file = joined.clone();
+    for stack in joined.tensors.iter().filter(|tensor| tensor.dims.len() == 3) {
+        file = file.without(&stack.name);
+        for (expert, part) in stack.data.chunks(stack.data.len() / stack.dims[2]).enumerate().rev() {
+            let name = stack.name.replace("_exps", &format!(".{expert}"));
+            file = file.raw_tensor(&name, stack.type_id, &stack.dims[..2], part.to_vec());
+        }
+    }
+    assert_holds(&Source::open(&write_shards(folder.path(), &file)[0], MAPPED).unwrap(), &joined);
+    assert_holds(&Source::from_bytes(file.bytes(), READ).unwrap(), &joined);
+
+    let name = "blk.1.ffn_up.2.weight";
+    assert_refused(&file.clone().without(name).write(&folder, "few.gguf"), "needs 4 experts");
+    assert_refused(&file.tensor(name, &[1], &[0.0]).write(&folder, "odd.gguf"), name);
+}
+
+#[test]
 fn a_missing_or_misplaced_shard_is_named() {
     let folder = tempdir().unwrap();
     let paths = write_shards(folder.path(), &model());

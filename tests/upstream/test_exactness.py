@@ -119,7 +119,7 @@ def test_uneven_shape(ours, model, reference, shape, file_type):
 
 
 def test_prompt_of_several_micro_batches(ours, model, reference):
-    reference(model(LLAMA, "F16"), random_tokens(601), context={"n_threads": 2, "n_threads_batch": 2}).check(ours)
+    reference(model(LLAMA, "F16"), random_tokens(601)).check(ours)
 
 
 YARN = {"scaling.type": "yarn", "scaling.factor": 4.0, "scaling.original_context_length": 32}

@@ -38,6 +38,10 @@ const DECODER: Naming = Naming {
         ("mlp.experts.#.gate_proj", "ffn_gate_exps"),
         ("mlp.experts.#.up_proj", "ffn_up_exps"),
         ("mlp.experts.#.down_proj", "ffn_down_exps"),
+        ("block_sparse_moe.gate", "ffn_gate_inp"),
+        ("block_sparse_moe.experts.#.w1", "ffn_gate_exps"),
+        ("block_sparse_moe.experts.#.w3", "ffn_up_exps"),
+        ("block_sparse_moe.experts.#.w2", "ffn_down_exps"),
     ],
     unused: &["rotary_emb."],
 };
@@ -82,7 +86,7 @@ const fn decoder(model_types: &'static [&'static str], architecture: &'static st
 }
 
 const FAMILIES: &[Family] = &[
-    Family { joins_pairs: true, ..decoder(&["llama", "mistral"], "llama") },
+    Family { joins_pairs: true, ..decoder(&["llama", "mistral", "mixtral"], "llama") },
     decoder(&["qwen2"], "qwen2"),
     decoder(&["qwen3"], "qwen3"),
     decoder(&["qwen3_moe"], "qwen3moe"),

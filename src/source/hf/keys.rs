@@ -12,7 +12,6 @@ use crate::source::{Array, Metadata, Value};
 pub struct Sizes {
     pub n_vocab: usize,
     pub head_dim: usize,
-    pub n_expert: usize,
     /// The model generates text through an output matrix of its own.
     pub needs_output: bool,
 }
@@ -67,7 +66,6 @@ pub fn describe_model(family: &Family, config: Settings, metadata: &mut Metadata
     Ok(Sizes {
         n_vocab: config.required_size("vocab_size")?,
         head_dim: config.size("head_dim")?.unwrap_or(even_share),
-        n_expert: metadata.get(&family.key("expert_count"))?.unwrap_or(0),
         needs_output: class.ends_with("ForCausalLM") && config.flag("tie_word_embeddings")? == Some(false),
     })
 }

@@ -1,12 +1,11 @@
 //! A folder's tensors under their GGUF names and in GGUF's row order. Nothing is read or copied here.
 
-use std::collections::BTreeMap;
-
 use super::family::{Family, Naming};
 use super::keys::Sizes;
 use super::safetensors::Stored;
 use crate::error::Result;
 use crate::quant::TensorType;
+use crate::source::experts::Stacks;
 use crate::source::tensor::Layout;
 use crate::source::{Source, TensorInfo, Value};
 
@@ -22,17 +21,15 @@ pub fn add_all(stored: Vec<Stored>, family: &Family, sizes: &Sizes, source: &mut
             && (has_classifier || !tensor.name.contains("pooler."))
     };
 
-    let mut stacks = BTreeMap::<String, BTreeMap<usize, Stored>>::new();
+    let mut stacks = Stacks::default();
     for tensor in stored.into_iter().filter(is_used) {
         match rename(&tensor.name, &family.naming) {
             Some((name, None)) => source.insert(single(name, &tensor, family, sizes)?)?,
-            Some((name, Some(expert))) => drop(stacks.entry(name).or_default().insert(expert, tensor)),
+            Some((name, Some(expert))) => stacks.add(name, expert, plain(tensor.name.clone(), &tensor)?),
             None => return Err(unsupported!("unknown tensor '{}'", tensor.name)),
         }
     }
-    for (name, experts) in stacks {
-        source.insert(stack(name, &experts, sizes.n_expert)?)?;
-    }
+    stacks.insert_into(source)?;
 
     ensure!(
         !sizes.needs_output || source.tensor("output.weight").is_some(),
@@ -99,25 +96,4 @@ fn single(name: String, stored: &Stored, family: &Family, sizes: &Sizes) -> Resu
             Layout::SplitPairs { start: stored.start, head_rows, row_bytes: tensor.byte_len() / rows };
     }
     Ok(tensor)
-}
-
-fn stack(name: String, experts: &BTreeMap<usize, Stored>, n_expert: usize) -> Result<TensorInfo> {
-    ensure!(
-        experts.keys().copied().eq(0..n_expert),
-        "tensor '{name}' needs experts 0 to {}, but the files hold {} experts",
-        n_expert as i64 - 1,
-        experts.len()
-    );
-    let first = plain(name, &experts[&0])?;
-    for expert in experts.values() {
-        let part = plain(String::new(), expert)?;
-        ensure!(
-            (part.ty, part.dims) == (first.ty, first.dims),
-            "tensor '{}' is unlike expert 0's",
-            expert.name
-        );
-    }
-    let shape = [&experts[&0].shape[..], &[n_expert as u64]].concat();
-    let layout = Layout::Stacked(experts.values().map(|expert| expert.start).collect());
-    TensorInfo::new(first.name, first.ty, &shape, layout)
 }
