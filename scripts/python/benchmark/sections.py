@@ -64,13 +64,13 @@ def _prompt_and_generation(model: Model, threads: int, engine: Engine) -> list[f
     return [prompt, generation]
 
 
-def _ceilings(setup: Setup) -> tuple[float, float] | None:
-    """Billions of int8 multiply-adds, and gigabytes read from memory, that the machine does in a second."""
+def _ceilings(setup: Setup) -> dict[str, float]:
+    """What the machine does at best, by the names that the benchmark prints. Not every CPU has each."""
     if not setup.measure_ceilings:
-        return None
+        return {}
     print("Measuring the ceilings", file=sys.stderr)
-    words = run("cargo", "bench", "--quiet", "--bench", "ceilings", "--", setup.threads).stdout.split()
-    return float(words[words.index("int8_gmacs") + 1]), float(words[words.index("bandwidth_gb_s") + 1])
+    lines = run("cargo", "bench", "--quiet", "--bench", "ceilings", "--", setup.threads).stdout.splitlines()
+    return {name: float(value) for name, value in map(str.split, lines)}
 
 
 def _speed_table(title: str, speeds: Speeds, ceiling: str, shares: Sequence[str]) -> Table:
@@ -94,18 +94,18 @@ def speed(setup: Setup) -> Iterator[Table]:
         for model in setup.models
     }
     kinds = [
-        (f"Prompt of {PROMPT}, tokens/s", Model.multiply_adds_per_prompt_token, "G int8 multiply-adds/s"),
-        (f"Generating {GENERATED}, tokens/s", Model.bytes_read_per_token, "GB/s"),
+        (f"Prompt of {PROMPT}, tokens/s", Model.multiply_adds_per_prompt_token, "int8_gmacs", "G int8 multiply-adds/s"),
+        (f"Generating {GENERATED}, tokens/s", Model.bytes_read_per_token, "bandwidth_gb_s", "GB/s"),
     ]
     panels = {}
-    for kind, (title, work, unit) in enumerate(kinds):
+    for kind, (title, work, ceiling_name, unit) in enumerate(kinds):
         panels[title] = {
             model: {engine.name: figures[kind] for engine, figures in zip(engines, results, strict=True)}
             for model, results in medians.items()
         }
         rates = [medians[model.title][0][kind] * work(model) / 1e9 for model in setup.models]
-        if ceilings:
-            column, shares = f"Share of {figure(ceilings[kind])} {unit}", [f"{r / ceilings[kind]:.0%}" for r in rates]
+        if ceiling := ceilings.get(ceiling_name):
+            column, shares = f"Share of {figure(ceiling)} {unit}", [f"{r / ceiling:.0%}" for r in rates]
         else:
             column, shares = unit, [figure(rate) for rate in rates]
         yield _speed_table(title, panels[title], column, shares)

@@ -31,12 +31,11 @@ unsafe extern "C" fn token_embeddings(model: *const llama_model, out: *mut f32) 
         // SAFETY: the caller's contract.
         let model = &unsafe { borrow(model, "model") }?.model;
         let tokens = 0..model.config.n_vocab as llama_token;
-        // SAFETY: the caller's contract.
         if out.is_null() {
-            floats_in(model, tokens.len())
-        } else {
-            unsafe { write_embeddings(model, tokens, out) }
+            return floats_in(model, tokens.len());
         }
+        // SAFETY: the caller's contract.
+        unsafe { write_embeddings(model, tokens, out) }
     })
 }
 

@@ -98,8 +98,8 @@ pub unsafe extern "C" fn llama_model_meta_val_str_by_index(
 /// The length of an array of strings, or -1. Only the arrays named `tokenizer.tts_dict...` are kept.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn llama_model_meta_arr_n(model: *const llama_model, key: *const c_char) -> i32 {
-    // SAFETY: the caller's contract.
     guard(-1, || {
+        // SAFETY: the caller's contract.
         Ok(unsafe { borrow(model, "model")?.meta.array(key) }?.map_or(-1, |array| array.len() as i32))
     })
 }
