@@ -16,3 +16,4 @@ mod model;
 mod sampler;
 mod state;
 mod support;
+mod text;
