@@ -140,6 +140,11 @@ impl Tokens {
         self.by_text.find(self.hasher.hash_one(text), |&id| self.text(id) == text).copied()
     }
 
+    /// A quick check that `find` would give this id. It may miss.
+    pub fn is_found_as(&self, id: i32, text: &[u8]) -> bool {
+        self.by_text.len() == self.len() && self.text(id) == text
+    }
+
     #[inline]
     pub fn text(&self, id: i32) -> &[u8] {
         self.spans.get(id as usize).map_or(&[], |span| &self.bytes[span.start as usize..span.end as usize])

@@ -1,9 +1,12 @@
 """Vocabularies and tokenizers against upstream's, on seeded random text."""
 
 import itertools
+import json
 import random
 import re
+import struct
 
+import gguf
 import pytest
 import vocabularies as made
 from support import UPSTREAM_SOURCE
@@ -102,7 +105,7 @@ def test_case_and_accents_of_every_character(both, tmp_path, strip_accents):
     assert_same(commands, *both(*commands))
 
 
-@pytest.mark.parametrize(("prefix", "collapse", "compose"), itertools.product([False, True], repeat=3))
+@pytest.mark.parametrize(("prefix", "collapse", "compose"), list(itertools.product([False, True], repeat=3)))
 def test_unigram(compare, tmp_path, prefix, collapse, compose):
     pieces, scores = made.substrings(2)
     rules = made.charsmap({"\n": " ", "\t": " ", "ａ": "a", "½": "1 2", "e\u0301": "é", "e": "E", "\u200d": ""})
@@ -161,6 +164,34 @@ def test_dna(compare, tmp_path, guess, tail):
 )
 def test_a_folder_tokenizes_as_its_conversion(compare, real_model, folder, converted):
     compare(load(real_model(converted)), random_texts(10, 200), our_loading=load(real_model(folder)))
+
+
+@pytest.mark.parametrize("name", ["tokenizer.model", "tokenizer.json"])
+def test_a_folder_with_llama_2s_tokenizer(ours, upstream, real_model, tmp_path, name):
+    original = MODELS / "ggml-vocab-llama-spm.gguf"
+    fields = gguf.GGUFReader(original).fields
+    tokens, scores, types = (fields[f"tokenizer.ggml.{key}"].contents() for key in ["tokens", "scores", "token_type"])
+    if name == "tokenizer.model":
+        pieces = [
+            struct.pack(f"<BB{len(text)}sBfBB", 0x0A, len(text), text, 0x15, score, 0x18, kind)
+            for text, score, kind in zip(map(str.encode, tokens), scores, types, strict=True)
+        ]
+        (tmp_path / name).write_bytes(b"".join(bytes([0x0A, len(piece)]) + piece for piece in pieces))
+    else:
+        ids = {token: index for index, token in enumerate(tokens)}
+        best_first = sorted(tokens, key=lambda token: -scores[ids[token]])
+        halves = [(token[:at], token[at:]) for token in best_first for at in range(1, len(token))]
+        merges = [pair for pair in halves if set(pair) <= ids.keys()]
+        model = {"type": "BPE", "byte_fallback": True, "vocab": ids, "merges": merges}
+        added = [{"id": index, "content": tokens[index], "special": True} for index in range(3)]
+        tokenizer = {"model": model, "added_tokens": added, "normalizer": {"type": "Prepend"}}
+        (tmp_path / name).write_text(json.dumps(tokenizer))
+    for borrowed in ["config.json", "model.safetensors"]:
+        (tmp_path / borrowed).symlink_to(real_model("SmolLM2-135M-Instruct") / borrowed)
+    # The runs of spaces all have one score, which an order of merges cannot express.
+    texts = [re.sub(b"( |\xe2\x96\x81)+", b" ", text).strip() for text in random_texts(11, 300)]
+    commands = [("tokenize", text, 0, 0) for text in texts]
+    assert_same(["load", *commands], ours.script(load(tmp_path), *commands), upstream.script(load(original), *commands))
 
 
 @pytest.mark.parametrize("name", ["bert-bge", "deepseek-llm", "gemma-4", "llama-spm", "mpt", "nomic-bert-moe", "qwen2"])

@@ -52,11 +52,10 @@ def write(path, model, tokens, types=None, **keys):
     """Writes a GGUF file that holds only a tokenizer. Each of `keys` goes under tokenizer.ggml."""
     writer = gguf.GGUFWriter(path, "llama")
     for name, value in ({"model": model, "tokens": tokens, "token_type": types} | keys).items():
+        kinds = {int: gguf.GGUFValueType.UINT32, bytes: gguf.GGUFValueType.ARRAY}
         if value is not None:
-            kind = gguf.GGUFValueType
-            writer.add_key_value(
-                f"tokenizer.ggml.{name}", value, kind.UINT32 if type(value) is int else kind.get_type(value)
-            )
+            kind = kinds.get(type(value)) or gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(f"tokenizer.ggml.{name}", value, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()

@@ -44,7 +44,10 @@ impl MergeRules {
             joined.extend_from_slice(left);
             joined.extend_from_slice(right);
             let pair = (rules.intern(left, tokens), rules.intern(right, tokens));
-            let merged = rules.intern(&joined, tokens);
+            // Most vocabularies list their tokens in the order of the merges, which saves a lookup.
+            let likely = rules.by_rank.last().map_or(0, |before| before.merged + 1);
+            let merged =
+                if tokens.is_found_as(likely, &joined) { likely } else { rules.intern(&joined, tokens) };
             rules.add(Rule { pair, merged });
         }
         Ok(rules)

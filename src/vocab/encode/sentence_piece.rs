@@ -10,19 +10,38 @@ use crate::vocab::unicode;
 pub struct SentencePiece {
     space_prefix: bool,
     byte_tokens: Vec<Option<i32>>,
+    /// For each two bytes, whether some token has them side by side. No merge crosses any other two, so the text
+    /// falls into short stretches that merge on their own.
+    neighbours: Vec<[bool; 256]>,
 }
 
 impl SentencePiece {
     pub fn new(settings: &Settings, tokens: &Tokens) -> Self {
         let byte_tokens = (0..=255).map(|byte| byte_token(byte, tokens)).collect();
-        Self { space_prefix: settings.space_prefix, byte_tokens }
+        let mut neighbours = vec![[false; 256]; 256];
+        for pair in tokens.iter().flat_map(|(_, text)| text.windows(2)) {
+            neighbours[usize::from(pair[0])][usize::from(pair[1])] = true;
+        }
+        Self { space_prefix: settings.space_prefix, byte_tokens, neighbours }
     }
 
     pub fn encode(&self, text: &[u8], session: &mut Session) {
-        let tokens = session.tokens;
         let text = [if self.space_prefix { SPACE_MARK } else { b"" }, &mark_spaces(text)].concat();
+        let (mut start, mut end) = (0, 0);
+        for char in unicode::chunks(&text) {
+            end += char.len();
+            let may_join = |&next: &u8| self.neighbours[usize::from(text[end - 1])][usize::from(next)];
+            if !text.get(end).is_some_and(may_join) {
+                self.encode_stretch(&text[start..end], session);
+                start = end;
+            }
+        }
+    }
+
+    fn encode_stretch(&self, text: &[u8], session: &mut Session) {
+        let tokens = session.tokens;
         let mut merger = std::mem::take(&mut session.merger);
-        merger.run(unicode::chunks(&text).map(|char| (None, char.len())), |left, right| {
+        merger.run(unicode::chunks(text).map(|char| (None, char.len())), |left, right| {
             let id = tokens.find(&text[left.span().start..right.span().end])?;
             Some(Merge { cost: cost(tokens.score(id)), id })
         });
