@@ -43,7 +43,7 @@ fn hex_byte(high: u8, low: u8) -> Option<u8> {
 }
 
 /// One more than the highest code point that byte-level BPE uses.
-pub const BYTE_LEVEL_END: usize = 0x144;
+const BYTE_LEVEL_END: usize = 0x144;
 
 /// The character that byte-level BPE writes for each byte: its own if that is visible, else the next free one
 /// from U+0100.

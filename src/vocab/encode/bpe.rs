@@ -7,7 +7,7 @@ use super::merge_rules::MergeRules;
 use super::{Session, mark_spaces};
 use crate::error::Result;
 use crate::source::Metadata;
-use crate::vocab::bytes::{self, BYTE_LEVEL, BYTE_LEVEL_END, SPACE_MARK};
+use crate::vocab::bytes::{self, BYTE_LEVEL, SPACE_MARK};
 use crate::vocab::settings::{BpeModel, Settings};
 use crate::vocab::split::names::{Habits, PreTokenizer};
 use crate::vocab::tokens::Tokens;
@@ -16,8 +16,6 @@ use crate::vocab::unicode::{self, Char};
 pub struct Bpe {
     pre: PreTokenizer,
     rules: MergeRules,
-    /// The symbol of each low code point, which covers all that byte-level words are made of.
-    low_symbols: Vec<Option<i32>>,
     /// Set for a token once the rules were seen to merge its text into it. Most words then cost one lookup.
     merges_to_itself: Vec<AtomicBool>,
     leading_space: bool,
@@ -32,11 +30,9 @@ impl Bpe {
             None if settings.pre.has(Habits::MAY_LACK_MERGES) => MergeRules::default(),
             _ => MergeRules::new(metadata.require(KEY)?, tokens)?,
         };
-        let symbol = |code| rules.symbol(&unicode::utf8(code).collect::<Vec<_>>(), tokens);
         let drop_spaces = settings.bpe_model == BpeModel::Whitespace;
         Ok(Self {
             pre: settings.pre,
-            low_symbols: (0..BYTE_LEVEL_END as u32).map(symbol).collect(),
             rules,
             merges_to_itself: (0..tokens.len()).map(|_| AtomicBool::new(false)).collect(),
             leading_space: settings.leading_space,
@@ -108,21 +104,17 @@ impl Bpe {
         if let Some(token) = whole.filter(|&token| self.stays_whole(token, word)) {
             return session.output.push(token);
         }
-        let symbol = |char: &[u8]| {
-            let low = unicode::decode_first(char).and_then(|(code, _)| self.low_symbols.get(code as usize));
-            (low.copied().unwrap_or_else(|| self.rules.symbol(char, tokens)), char.len())
-        };
         let mut merger = std::mem::take(&mut session.merger);
-        merger.run(unicode::chunks(word).map(symbol), |left, right| self.rules.find((left.id?, right.id?)));
-        for symbol in merger.symbols() {
-            match symbol.id.and_then(|id| tokens.checked(id.into())) {
+        merger.run(word, |joined, left_len| self.rules.find(joined, left_len, tokens));
+        for (text, id) in merger.symbols(word) {
+            match id.map_or_else(|| tokens.find(text), |id| tokens.checked(id.into())) {
                 Some(token) => {
                     if whole == Some(token) {
                         self.merges_to_itself[token as usize].store(true, Relaxed);
                     }
                     session.output.push(token);
                 }
-                None => self.encode_stray(&word[symbol.span()], session),
+                None => self.encode_stray(text, session),
             }
         }
         session.merger = merger;

@@ -3,21 +3,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Range;
 
-/// A stretch of the text, and what the caller knows it as.
-#[derive(Clone, Copy)]
-pub struct Symbol {
-    pub id: Option<i32>,
-    start: u32,
-    end: u32,
-}
-
-impl Symbol {
-    pub fn span(&self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-}
+use crate::vocab::unicode;
 
 /// What two symbols become. The lowest cost goes first, then the leftmost.
 #[derive(Clone, Copy)]
@@ -26,9 +13,12 @@ pub struct Merge {
     pub id: i32,
 }
 
-/// A symbol in a doubly linked list, whose ends point outside the array.
-struct Link {
-    symbol: Symbol,
+/// A stretch of the text, in a doubly linked list whose ends point outside the array.
+struct Symbol {
+    start: u32,
+    end: u32,
+    /// That of the merge which made it.
+    id: Option<i32>,
     previous: u32,
     next: u32,
     with_next: Option<Merge>,
@@ -36,66 +26,60 @@ struct Link {
 
 #[derive(Default)]
 pub struct Merger {
-    links: Vec<Link>,
-    /// Cost in the high half, link in the low. An entry is stale if its link now has another cost.
+    symbols: Vec<Symbol>,
+    /// Cost in the high half, symbol in the low. An entry is stale if its symbol now has another cost.
     queue: BinaryHeap<Reverse<u64>>,
 }
 
 impl Merger {
-    /// `initial` gives the id and the length of each symbol of the text.
-    pub fn run(
-        &mut self,
-        initial: impl Iterator<Item = (Option<i32>, usize)>,
-        rule: impl Fn(Symbol, Symbol) -> Option<Merge>,
-    ) {
+    /// Begins with the text's characters. `rule` gets the text of two symbols and the length of the first.
+    pub fn run(&mut self, text: &[u8], rule: impl Fn(&[u8], usize) -> Option<Merge>) {
+        let rule = |left: &Symbol, right: &Symbol| {
+            rule(&text[left.start as usize..right.end as usize], (left.end - left.start) as usize)
+        };
         let mut end = 0;
-        self.links.clear();
-        self.links.extend(initial.zip(0_u32..).map(|((id, len), index)| {
+        self.symbols.clear();
+        self.symbols.extend(unicode::chunks(text).zip(0_u32..).map(|(char, index)| {
             let start = end;
-            end += len as u32;
-            Link {
-                symbol: Symbol { id, start, end },
-                previous: index.wrapping_sub(1),
-                next: index + 1,
-                with_next: None,
-            }
+            end += char.len() as u32;
+            Symbol { start, end, id: None, previous: index.wrapping_sub(1), next: index + 1, with_next: None }
         }));
-        for index in 0..self.links.len() as u32 {
+        for index in 0..self.symbols.len() as u32 {
             self.consider(index, &rule);
         }
         while let Some(Reverse(entry)) = self.queue.pop() {
             let (cost, index) = ((entry >> 32) as u32, entry as u32);
-            if let Some(merge) = self.links[index as usize].with_next.filter(|merge| merge.cost == cost) {
+            if let Some(merge) = self.symbols[index as usize].with_next.filter(|merge| merge.cost == cost) {
                 self.join(index, merge.id);
-                self.consider(self.links[index as usize].previous, &rule);
+                self.consider(self.symbols[index as usize].previous, &rule);
                 self.consider(index, &rule);
             }
         }
     }
 
-    /// The symbols that the latest run left.
-    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
-        std::iter::successors(self.links.first(), |link| self.links.get(link.next as usize))
-            .map(|link| link.symbol)
+    /// What the latest run made of this text. A character that was never merged has no id.
+    pub fn symbols<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = (&'a [u8], Option<i32>)> {
+        std::iter::successors(self.symbols.first(), |symbol| self.symbols.get(symbol.next as usize))
+            .map(|symbol| (&text[symbol.start as usize..symbol.end as usize], symbol.id))
     }
 
-    fn consider(&mut self, index: u32, rule: &impl Fn(Symbol, Symbol) -> Option<Merge>) {
-        let Some(left) = self.links.get(index as usize) else { return };
-        let merge = self.links.get(left.next as usize).and_then(|right| rule(left.symbol, right.symbol));
-        self.links[index as usize].with_next = merge;
+    fn consider(&mut self, index: u32, rule: &impl Fn(&Symbol, &Symbol) -> Option<Merge>) {
+        let Some(left) = self.symbols.get(index as usize) else { return };
+        let merge = self.symbols.get(left.next as usize).and_then(|right| rule(left, right));
+        self.symbols[index as usize].with_next = merge;
         if let Some(merge) = merge {
             self.queue.push(Reverse(u64::from(merge.cost) << 32 | u64::from(index)));
         }
     }
 
     fn join(&mut self, index: u32, id: i32) {
-        let absorbed = self.links[index as usize].next;
-        let right = &mut self.links[absorbed as usize];
+        let absorbed = self.symbols[index as usize].next;
+        let right = &mut self.symbols[absorbed as usize];
         right.with_next = None;
-        let (end, next) = (right.symbol.end, right.next);
-        let left = &mut self.links[index as usize];
-        (left.symbol.id, left.symbol.end, left.next) = (Some(id), end, next);
-        if let Some(after) = self.links.get_mut(next as usize) {
+        let (end, next) = (right.end, right.next);
+        let left = &mut self.symbols[index as usize];
+        (left.id, left.end, left.next) = (Some(id), end, next);
+        if let Some(after) = self.symbols.get_mut(next as usize) {
             after.previous = index;
         }
     }

@@ -1,28 +1,35 @@
-//! BPE's ranked list of merges, as ids.
+//! BPE's ranked list of merges.
+//!
+//! A rule is filed under the token that it makes, with the place where its two strings meet. The vocabulary's own
+//! index then finds it, and loading needs no table of pairs.
 
 use std::collections::HashMap;
-use std::hash::BuildHasher;
-
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use std::num::NonZeroU32;
 
 use super::merge::Merge;
 use crate::error::Result;
 use crate::source::Strings;
 use crate::vocab::tokens::{Tokens, before_nul};
+use crate::vocab::{bytes, unicode};
+
+/// Counts from 1.
+type Rank = NonZeroU32;
 
 struct Rule {
-    pair: (i32, i32),
-    merged: i32,
+    makes: i32,
+    left_len: u32,
+    /// The rule before this one that makes the same token.
+    sibling: Option<Rank>,
 }
 
 #[derive(Default)]
 pub struct MergeRules {
     by_rank: Vec<Rule>,
-    ranks: HashTable<u32>,
-    hasher: RandomState,
-    /// A merge may name a string that is no token. Those get ids past the vocabulary.
+    /// For each token, the last rule that makes it.
+    makers: Vec<Option<Rank>>,
+    /// The rule for each two bytes of byte-level BPE, which is what most lookups ask for.
+    byte_pairs: Vec<Option<Rank>>,
+    /// A merge may make a string that is no token. Those get ids past the vocabulary.
     strays: HashMap<Vec<u8>, i32>,
 }
 
@@ -32,52 +39,72 @@ impl MergeRules {
         ensure!(merges.len() < 1 << 28, "the vocabulary has too many merges ({})", merges.len());
         let mut rules = Self {
             by_rank: Vec::with_capacity(merges.len()),
-            ranks: HashTable::with_capacity(merges.len()),
-            ..Self::default()
+            byte_pairs: vec![None; 1 << 16],
+            makers: vec![None; tokens.len()],
+            strays: HashMap::new(),
         };
-        let mut joined = Vec::new();
+        let (mut joined, mut id) = (Vec::new(), 0);
         for merge in merges.iter().map(before_nul) {
             // The first string may itself be a space.
             let Some(space) = (1..merge.len()).find(|&at| merge[at] == b' ') else { continue };
-            let (left, right) = (&merge[..space], &merge[space + 1..]);
             joined.clear();
-            joined.extend_from_slice(left);
-            joined.extend_from_slice(right);
-            let pair = (rules.intern(left, tokens), rules.intern(right, tokens));
+            joined.extend_from_slice(&merge[..space]);
+            joined.extend_from_slice(&merge[space + 1..]);
             // Most vocabularies list their tokens in the order of the merges, which saves a lookup.
-            let likely = rules.by_rank.last().map_or(0, |before| before.merged + 1);
-            let merged =
-                if tokens.is_found_as(likely, &joined) { likely } else { rules.intern(&joined, tokens) };
-            rules.add(Rule { pair, merged });
+            let nearby = [id + 1, id].into_iter().find(|&id| tokens.is_found_as(id, &joined));
+            id = nearby.or_else(|| rules.id(&joined, tokens)).unwrap_or_else(|| rules.add_stray(&joined));
+            if rules.rank(id, space).is_none() {
+                let rank = Rank::MIN.saturating_add(rules.by_rank.len() as u32);
+                let sibling = rules.makers[id as usize].replace(rank);
+                rules.by_rank.push(Rule { makes: id, left_len: space as u32, sibling });
+                if let Some(pair) = byte_pair(&joined, space) {
+                    rules.byte_pairs[pair] = Some(rank);
+                }
+            }
         }
         Ok(rules)
     }
 
-    fn intern(&mut self, text: &[u8], tokens: &Tokens) -> i32 {
-        let spare = (tokens.len() + self.strays.len()) as i32;
-        tokens.find(text).unwrap_or_else(|| *self.strays.entry(text.to_vec()).or_insert(spare))
-    }
-
-    fn add(&mut self, rule: Rule) {
-        let pair_at = |&rank: &u32| self.by_rank[rank as usize].pair;
-        let hash = |pair| self.hasher.hash_one(pair);
-        let entry =
-            self.ranks.entry(hash(rule.pair), |rank| pair_at(rank) == rule.pair, |rank| hash(pair_at(rank)));
-        if let Entry::Vacant(entry) = entry {
-            entry.insert(self.by_rank.len() as u32);
-            self.by_rank.push(rule);
-        }
-    }
-
-    /// The id by which the rules know a string.
-    pub fn symbol(&self, text: &[u8], tokens: &Tokens) -> Option<i32> {
-        tokens.find(text).or_else(|| self.strays.get(text).copied())
+    fn add_stray(&mut self, text: &[u8]) -> i32 {
+        let id = self.makers.len() as i32;
+        self.makers.push(None);
+        self.strays.insert(text.to_vec(), id);
+        id
     }
 
     #[inline]
-    pub fn find(&self, pair: (i32, i32)) -> Option<Merge> {
-        let rank =
-            *self.ranks.find(self.hasher.hash_one(pair), |&rank| self.by_rank[rank as usize].pair == pair)?;
-        Some(Merge { cost: rank, id: self.by_rank[rank as usize].merged })
+    fn id(&self, text: &[u8], tokens: &Tokens) -> Option<i32> {
+        tokens.find(text).or_else(|| self.strays.get(text).copied())
     }
+
+    fn rule(&self, rank: Rank) -> &Rule {
+        &self.by_rank[rank.get() as usize - 1]
+    }
+
+    #[inline]
+    fn rank(&self, id: i32, left_len: usize) -> Option<Rank> {
+        std::iter::successors(*self.makers.get(id as usize)?, |&rank| self.rule(rank).sibling)
+            .find(|&rank| self.rule(rank).left_len as usize == left_len)
+    }
+
+    /// The rule that joins the first `left_len` bytes of the text to the rest.
+    #[inline]
+    pub fn find(&self, text: &[u8], left_len: usize, tokens: &Tokens) -> Option<Merge> {
+        let rank = match byte_pair(text, left_len) {
+            Some(pair) => *self.byte_pairs.get(pair)?,
+            None => self.rank(self.id(text, tokens)?, left_len),
+        }?;
+        Some(Merge { cost: rank.get(), id: self.rule(rank).makes })
+    }
+}
+
+/// The two bytes as one index, if each side is a single byte-level character.
+#[inline]
+fn byte_pair(text: &[u8], left_len: usize) -> Option<usize> {
+    let byte = |side: &[u8]| {
+        let (code, _) = unicode::decode_first(side).filter(|&(_, len)| len == side.len())?;
+        bytes::from_byte_level(code).map(usize::from)
+    };
+    let (left, right) = (text.len() <= 4).then_some(text)?.split_at(left_len);
+    Some(byte(left)? << 8 | byte(right)?)
 }

@@ -41,14 +41,13 @@ impl SentencePiece {
     fn encode_stretch(&self, text: &[u8], session: &mut Session) {
         let tokens = session.tokens;
         let mut merger = std::mem::take(&mut session.merger);
-        merger.run(unicode::chunks(text).map(|char| (None, char.len())), |left, right| {
-            let id = tokens.find(&text[left.span().start..right.span().end])?;
+        merger.run(text, |joined, _| {
+            let id = tokens.find(joined)?;
             Some(Merge { cost: cost(tokens.score(id)), id })
         });
-        for symbol in merger.symbols() {
-            let text = &text[symbol.span()];
+        for (text, id) in merger.symbols(text) {
             let as_bytes = text.iter().map(|&byte| self.byte_tokens[usize::from(byte)]);
-            match symbol.id.or_else(|| tokens.find(text)) {
+            match id.or_else(|| tokens.find(text)) {
                 None if as_bytes.clone().all(|token| token.is_some()) => {
                     session.output.extend(as_bytes.flatten())
                 }
