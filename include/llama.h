@@ -703,7 +703,8 @@ LLAMA_API const llama_token *llama_adapter_get_alora_invocation_tokens(const str
 // Call it once at the start.
 LLAMA_API void llama_backend_init(void);
 
-// Has no effect: everything that the library holds belongs to a model or a context.
+// Frees nothing: everything that the library holds belongs to a model or a context. In one of llama.cpp's own
+// tools, waits for the tool's log to be printed.
 LLAMA_API void llama_backend_free(void);
 
 // Has no effect.

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use super::c_enum::CEnum;
 use super::ggml::ggml_numa_strategy;
 use super::guard::guard;
-use super::host_ggml;
 use super::pointers::copy_text;
+use super::{host_ggml, host_log};
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
     Ok(version) => version,
@@ -31,9 +31,12 @@ pub extern "C" fn llama_backend_init() {
     });
 }
 
-/// Has no effect: everything that the library holds belongs to a model or a context.
+/// Frees nothing: everything that the library holds belongs to a model or a context. In one of llama.cpp's own
+/// tools, waits for the tool's log to be printed.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_backend_free() {}
+pub extern "C" fn llama_backend_free() {
+    host_log::flush();
+}
 
 /// Has no effect.
 #[unsafe(no_mangle)]

@@ -22,6 +22,7 @@ mod ext;
 pub mod ggml;
 pub mod guard;
 mod host_ggml;
+mod host_log;
 pub mod log;
 pub mod memory;
 mod meta_text;

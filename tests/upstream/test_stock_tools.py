@@ -5,26 +5,14 @@ import re
 
 import numpy as np
 import pytest
-from support import UPSTREAM_SOURCE
+from support import STRICT, UPSTREAM_BIN, UPSTREAM_INCLUDES, UPSTREAM_SOURCE, run
 
 GREEDY = ["--temp", 0, "-c", 512]
 TEXT = "The three primary colors are"
 VOCABULARIES = sorted(path.with_suffix("") for path in (UPSTREAM_SOURCE / "models").glob("*.gguf.inp"))
 
-# The others call C++ functions that reach into upstream's cache: rot, noalloc, comp_padding and the [rs] cases.
-PUBLIC_CONTEXT_CASES = [
-    "baseline",
-    "seq_rm",
-    "state_load",
-    "cp_h",
-    "cp_d",
-    "cp_h_s",
-    "cp_d_s",
-    "rt",
-    "ps",
-    "rf",
-    "frag",
-]
+# All but those for recurrent and DeepSeek V4 models, which skip themselves on this one.
+CONTEXT_CASES = "baseline|seq_rm|state_load|cp_h|cp_d|cp_h_s|cp_d_s|rt|ps|rf|rot|frag|noalloc"
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +124,23 @@ def test_split_and_merged_files_load(ours, q8, tmp_path):
     assert complete(ours, first).stdout == complete(ours, tmp_path / "merged.gguf").stdout == complete(ours, q8).stdout
 
 
+def test_a_tool_that_exits_at_once_loses_no_output(ours, tmp_path):
+    source = r"""
+        #include <llama.h>
+        #include <log.h>
+        #include <unistd.h>
+        int main() {
+            for (int i = 0; i < 400; i++) LOG("%1000d\n", i);
+            llama_backend_free();
+            _exit(0);
+        }
+    """
+    flags = ["-std=c++17", *STRICT, *UPSTREAM_INCLUDES, f"-I{UPSTREAM_SOURCE}/common"]
+    libraries = [f"-L{UPSTREAM_BIN}", f"-Wl,-rpath,{UPSTREAM_BIN}", "-lllama", "-lllama-common"]
+    run("c++", *flags, "-o", tmp_path / "tool", "-xc++", "-", *libraries, input=source)
+    assert ours.tool(tmp_path / "tool").stdout.split() == [str(i) for i in range(400)]
+
+
 def test_upstreams_sampling_test(ours):
     assert "OK" in ours.tool("test-sampling").stdout
 
@@ -156,6 +161,5 @@ def test_upstreams_autorelease_test(ours, q8):
 
 
 def test_upstreams_context_test(ours, q8, tmp_path):
-    cases = f"^({'|'.join(PUBLIC_CONTEXT_CASES)})$"
-    done = ours.tool("test-llama-context", "-m", q8, "-c", 1024, "--test", cases, cwd=tmp_path)
-    assert f"passed   : {len(PUBLIC_CONTEXT_CASES)}\n" in done.stderr
+    done = ours.tool("test-llama-context", "-m", q8, "-c", 1024, "--test", f"^({CONTEXT_CASES})$", cwd=tmp_path)
+    assert f"passed   : {len(CONTEXT_CASES.split('|'))}\n" in done.stderr
