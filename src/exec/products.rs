@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::prepared::Prepared;
 use super::team::Team;
 use crate::error::Result;
-use crate::kernels::{Finish, GridMut, Inputs, Kernels, LANES, Line, MatmulScratch, Matrix, Sums};
+use crate::kernels::{Finish, GridMut, Inputs, Kernels, LANES, Line, MatmulScratch, Matrix, Product, Sums};
 
 /// The most lines of sums in one task: they stay in the second-level cache.
 pub const TASK_LINES: usize = 2048;
@@ -23,7 +23,7 @@ pub struct Affine<'a> {
 }
 
 impl<'a> Affine<'a> {
-    /// The sums for some of the matrix's rows.
+    /// The sums for some of the matrix's rows, of which the first starts a panel.
     pub(super) fn sums(
         self,
         kernels: &dyn Kernels,
@@ -32,9 +32,9 @@ impl<'a> Affine<'a> {
         lines: &'a mut [Line],
         scratch: &mut MatmulScratch,
     ) -> Sums<'a> {
-        let matrix = self.matrix.slice(rows.clone());
-        let lines = &mut lines[..matrix.panels() * inputs.tokens.len()];
-        kernels.multiply(matrix, inputs, lines, scratch);
+        let panels = rows.start / LANES..rows.end.div_ceil(LANES);
+        let lines = &mut lines[..panels.len() * inputs.tokens.len()];
+        kernels.multiply(&Product { matrix: self.matrix, panels, inputs }, lines, scratch);
         Sums { lines, scale: self.scale, bias: self.bias.map(|bias| &bias[rows]) }
     }
 }
@@ -77,7 +77,7 @@ impl Shares {
     pub fn take<'a>(&mut self, out: &mut GridMut<'a>, tokens: usize, widest: usize) -> Option<GridMut<'a>> {
         let panels_left = out.cols().div_ceil(LANES);
         let share =
-            if self.threads == 1 { self.left } else { (2 * self.left / (3 * self.threads)).max(self.least) };
+            if self.threads == 1 { self.left } else { (4 * self.left / (5 * self.threads)).max(self.least) };
         let panels = (share / tokens).clamp(1, widest).min(panels_left);
         self.left = self.left.saturating_sub(panels * tokens);
         (panels > 0).then(|| out.take_cols(out.cols().min(panels * LANES)))

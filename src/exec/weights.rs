@@ -7,14 +7,12 @@ use zerocopy::IntoBytes;
 
 use super::team::{Team, Worker};
 use crate::error::{Error, ErrorKind, Result};
-use crate::kernels::{LANES, Matrix, panel_bytes};
+use crate::kernels::{LANES, Matrix, panel_bytes, stripe_panels};
 use crate::os::{memory, pages::Pages};
 use crate::source::{Source, TensorBytes, TensorInfo};
 
-/// Bytes that are read and then packed while they are in the cache.
-const PIECE_BYTES: usize = 128 << 10;
-/// Bytes that one thread fills in a row, so that threads seldom fault in the same huge page.
-const TASK_BYTES: usize = 16 << 20;
+/// Stripes that one thread fills in a row, so that threads seldom fault in the same huge page.
+const TASK_STRIPES: usize = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WeightId(usize);
@@ -58,10 +56,10 @@ impl Entry {
         if self.multiplied { (self.count * self.packed_matrix_bytes()).next_multiple_of(64) } else { 0 }
     }
 
-    /// Cuts the entry's place in the arena into pieces.
+    /// Cuts the entry's place in the arena into stripes.
     fn pieces<'a>(&'a self, place: &'a mut [u8]) -> impl Iterator<Item = Piece<'a>> {
         let (rows, panel) = (self.rows.len() / self.count, panel_bytes(self.tensor.ty, self.tensor.dims[0]));
-        let panels = PIECE_BYTES.div_ceil(panel);
+        let panels = stripe_panels(panel);
         let matrices = place.chunks_exact_mut(self.packed_matrix_bytes()).take(self.count);
         matrices.zip(self.rows.clone().step_by(rows)).flat_map(move |(place, first)| {
             let starts = (first..).step_by(panels * LANES);
@@ -184,12 +182,12 @@ impl WeightPlan {
         let mut pieces: Vec<Piece> = places.flat_map(|(entry, place)| entry.pieces(place)).collect();
 
         let (mut team, failure) = (Team::default(), OnceLock::new());
-        team.set_threads(total.div_ceil(TASK_BYTES));
-        let (count, per_task) = (pieces.len(), TASK_BYTES / PIECE_BYTES);
-        let per_round = team.threads() * per_task;
+        team.set_threads(pieces.len().div_ceil(TASK_STRIPES));
+        let count = pieces.len();
+        let per_round = team.threads() * TASK_STRIPES;
         for (round, pieces) in pieces.chunks_mut(per_round).enumerate() {
             report(round * per_round, count)?;
-            team.for_each(pieces.chunks_mut(per_task), |worker, pieces| {
+            team.for_each(pieces.chunks_mut(TASK_STRIPES), |worker, pieces| {
                 if let Err(error) = pieces.iter_mut().try_for_each(|piece| piece.fill(source, worker)) {
                     failure.get_or_init(|| error);
                 }

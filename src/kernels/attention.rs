@@ -5,8 +5,10 @@
 
 use std::ops::Range;
 
+use zerocopy::IntoBytes;
+
 use super::cache_rows::decode;
-use super::simd::{Floats, LANES, Line, Simd};
+use super::simd::{Floats, LANES, Line, Simd, bytes_at};
 use super::view::GridMut;
 use crate::quant::TensorType;
 
@@ -15,6 +17,8 @@ pub const CHUNK_CELLS: usize = 32;
 
 const SPAN: usize = 32;
 const SPAN_LINES: usize = SPAN / LANES;
+/// From one line of a decoded row to its next. Odd, so that they fall into different cache sets.
+const ROW_STRIDE: usize = SPAN + 1;
 /// Queries that go through a span together.
 const GROUP: usize = 4;
 
@@ -46,55 +50,70 @@ fn row_lines(dim: usize) -> usize {
 
 /// The scratch that this many queries (tokens times heads) need.
 pub fn attention_lines(queries: usize, dim_k: usize, dim_v: usize) -> usize {
-    let widest = row_lines(dim_k.max(dim_v));
-    2 * SPAN * widest + queries * (SPAN_LINES + 2 + row_lines(dim_v))
+    (ROW_STRIDE + SPAN) * row_lines(dim_k.max(dim_v)) + queries * (SPAN_LINES + 2 + row_lines(dim_v))
 }
 
-impl HeadRows<'_> {
+impl<'a> HeadRows<'a> {
+    /// Finds the rows of the span from `start` on. Past the last cell they are empty.
     #[inline(always)]
-    fn row(&self, cell: u32, len: usize) -> &[u8] {
-        &self.bytes[cell as usize / CHUNK_CELLS * self.chunk_stride + cell as usize % CHUNK_CELLS * len..]
-            [..len]
+    fn locate(&self, cells: &[u32], start: usize, rows: &mut [&'a [u8]]) {
+        let len = self.ty.row_bytes(self.dim);
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = match cells.get(start + index) {
+                Some(&cell) => {
+                    let (chunk, within) = (cell as usize / CHUNK_CELLS, cell as usize % CHUNK_CELLS);
+                    &self.bytes[chunk * self.chunk_stride + within * len..][..len]
+                }
+                None => &[],
+            };
+        }
+    }
+}
+
+/// The next span's rows, fetched one by one all through the work on this one, so that memory is never idle.
+struct Upcoming<'a> {
+    /// Keys, then values.
+    rows: [&'a [u8]; 2 * SPAN],
+    fetched: usize,
+}
+
+impl<'a> Upcoming<'a> {
+    #[inline(always)]
+    fn locate(&mut self, task: &Attention<'a>, start: usize) {
+        task.keys.locate(task.cells, start, &mut self.rows[..SPAN]);
+        task.values.locate(task.cells, start, &mut self.rows[SPAN..]);
+        self.fetched = 0;
     }
 
-    /// Decodes the span from `start` on, and fetches the one after it.
     #[inline(always)]
-    fn decode_span<S: Simd>(&self, simd: S, cells: &[u32], start: usize, rows: &mut [Line]) {
-        let len = self.ty.row_bytes(self.dim);
-        for (index, lines) in
-            (start..cells.len().min(start + SPAN)).zip(rows.chunks_exact_mut(row_lines(self.dim)))
-        {
-            decode(simd, self.ty, self.row(cells[index], len), lines);
-            if let Some(&ahead) = cells.get(index + SPAN) {
-                for line in self.row(ahead, len).chunks(64) {
-                    simd.prefetch(line.as_ptr());
-                }
+    fn fetch_one<S: Simd>(&mut self, simd: S) {
+        if self.fetched < 2 * SPAN {
+            // Keys and values in turn are two streams.
+            let row = self.rows[self.fetched / 2 + self.fetched % 2 * SPAN];
+            let mut offset = 0;
+            while offset < row.len() {
+                simd.prefetch(row.as_ptr().wrapping_add(offset));
+                offset += 64;
             }
+            self.fetched += 1;
         }
     }
 }
 
 impl Attention<'_> {
-    #[inline(always)]
-    fn query(&self, index: usize) -> &[f32] {
-        &self.queries[index * self.keys.dim..][..self.keys.dim]
-    }
-
-    /// How many cells of the span from `start` on the query sees.
+    /// How many cells of the span from `start` on a query sees.
     #[inline(always)]
     fn seen(&self, query: usize, start: usize) -> usize {
         self.visible[query / self.heads].len().saturating_sub(start).min(SPAN)
     }
+}
 
-    /// The queries in groups, each with the most cells that one of them sees. Groups that see none are left out.
-    #[inline(always)]
-    fn groups(&self, start: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
-        let count = self.visible.len() * self.heads;
-        let groups = (0..count).step_by(GROUP).map(move |first| first..count.min(first + GROUP));
-        groups
-            .map(move |group| (group.clone(), group.map(|query| self.seen(query, start)).max().unwrap_or(0)))
-            .filter(|&(_, seen)| seen > 0)
-    }
+/// Decoded rows, or their transpose: line `i` of step `k` is `lines[i * stride + k]`.
+#[derive(Clone, Copy)]
+struct Operand<'a> {
+    lines: &'a [Line],
+    stride: usize,
+    width: usize,
 }
 
 /// `out` has a row for each token, of `heads` value heads.
@@ -102,7 +121,7 @@ impl Attention<'_> {
 pub fn attend<S: Simd>(simd: S, task: &Attention, out: &mut GridMut, scratch: &mut [Line]) {
     let (queries, dim_k, dim_v) = (task.visible.len() * task.heads, task.keys.dim, task.values.dim);
     let (lines_k, lines_v) = (row_lines(dim_k), row_lines(dim_v));
-    let (rows, scratch) = scratch.split_at_mut(SPAN * lines_k.max(lines_v));
+    let (rows, scratch) = scratch.split_at_mut(ROW_STRIDE * lines_k.max(lines_v));
     let (columns, scratch) = scratch.split_at_mut(SPAN * lines_k);
     let (scores, scratch) = scratch.split_at_mut(queries * SPAN_LINES);
     let (peaks, scratch) = scratch.split_at_mut(queries.div_ceil(LANES));
@@ -112,38 +131,51 @@ pub fn attend<S: Simd>(simd: S, task: &Attention, out: &mut GridMut, scratch: &m
     totals.fill(Line::default());
     mixes.fill(Line::default());
 
+    let upcoming = &mut Upcoming { rows: [&[]; 2 * SPAN], fetched: 0 };
+    upcoming.locate(task, 0);
     for start in (0..task.cells.len()).step_by(SPAN) {
-        task.keys.decode_span(simd, task.cells, start, rows);
-        transpose(simd, rows, lines_k, dim_k, columns);
-        for (group, _) in task.groups(start) {
-            let mut factors = [&[][..]; GROUP];
-            for (factors, query) in factors.iter_mut().zip(group.clone()) {
-                *factors = task.query(query);
-            }
-            let scores = &mut scores[group.start * SPAN_LINES..group.end * SPAN_LINES];
+        let encoded = upcoming.rows;
+        upcoming.locate(task, start + SPAN);
+
+        decode_span(simd, task.keys.ty, &encoded[..SPAN], rows, upcoming);
+        transpose(simd, rows, columns, upcoming);
+        let keys = Operand { lines: columns, stride: LANES * lines_k, width: SPAN_LINES };
+        for (index, scores) in scores.chunks_mut(GROUP * SPAN_LINES).enumerate() {
+            let group = index * GROUP..queries.min((index + 1) * GROUP);
             scores.fill(Line::default());
-            add_products(simd, &factors[..group.len()], columns, SPAN_LINES, scores);
-            for (query, scores) in group.zip(scores.as_chunks_mut().0) {
-                let mix = &mut mixes[query * lines_v..][..lines_v];
-                weigh(
+            if group.clone().any(|query| task.seen(query, start) > 0) {
+                add_products(
                     simd,
-                    task.scale,
-                    task.seen(query, start),
+                    &task.queries[group.start * dim_k..],
+                    dim_k,
+                    dim_k,
+                    keys,
                     scores,
-                    &mut peaks[query],
-                    &mut totals[query],
-                    mix,
+                    upcoming,
                 );
             }
         }
-        task.values.decode_span(simd, task.cells, start, rows);
-        for (group, seen) in task.groups(start) {
-            let mut factors = [&[][..]; GROUP];
-            for (factors, query) in factors.iter_mut().zip(group.clone()) {
-                *factors = &Line::floats(&scores[query * SPAN_LINES..])[..seen];
-            }
-            let mixes = &mut mixes[group.start * lines_v..group.end * lines_v];
-            add_products(simd, &factors[..group.len()], rows, lines_v, mixes);
+        // Apart from the products, so that the long chains of neighbouring queries overlap.
+        for (query, scores) in scores.as_chunks_mut().0.iter_mut().enumerate() {
+            let mix = &mut mixes[query * lines_v..][..lines_v];
+            weigh(
+                simd,
+                task.scale,
+                task.seen(query, start),
+                scores,
+                &mut peaks[query],
+                &mut totals[query],
+                mix,
+            );
+        }
+
+        decode_span(simd, task.values.ty, &encoded[SPAN..], rows, upcoming);
+        let values = Operand { lines: rows, stride: ROW_STRIDE, width: lines_v };
+        for (index, mixes) in mixes.chunks_mut(GROUP * lines_v).enumerate() {
+            let group = index * GROUP..queries.min((index + 1) * GROUP);
+            let weights = Line::floats(&scores[group.start * SPAN_LINES..]);
+            let seen = group.fold(0, |most, query| task.seen(query, start).max(most));
+            add_products(simd, weights, SPAN, seen, values, mixes, upcoming);
         }
     }
 
@@ -157,24 +189,47 @@ pub fn attend<S: Simd>(simd: S, task: &Attention, out: &mut GridMut, scratch: &m
     }
 }
 
-/// Turns a span's rows into `[dimension][cell]`, so that a lane is a cell and no sum runs across lanes.
+/// Writes `rows` as `[line][cell]`.
 #[inline(always)]
-fn transpose<S: Simd>(simd: S, rows: &[Line], row_lines: usize, dim: usize, columns: &mut [Line]) {
-    let quads = zerocopy::IntoBytes::as_bytes(rows).as_chunks::<16>().0;
-    let row_quads = 4 * row_lines;
-    assert!(quads.len() >= SPAN * row_quads && dim <= 4 * row_quads);
-    for (quad, columns) in
-        columns.as_chunks_mut::<{ 4 * SPAN_LINES }>().0[..dim.div_ceil(4)].iter_mut().enumerate()
-    {
-        for half in 0..SPAN_LINES {
-            let mut pieces = [&quads[0]; LANES];
-            for (lane, piece) in pieces.iter_mut().enumerate() {
-                // SAFETY: the row is below `SPAN` and the quad below `row_quads`, as checked above.
-                *piece = unsafe { quads.get_unchecked((half * LANES + lane) * row_quads + quad) };
+fn decode_span<S: Simd>(
+    simd: S,
+    ty: TensorType,
+    encoded: &[&[u8]],
+    rows: &mut [Line],
+    upcoming: &mut Upcoming,
+) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            for (cell, row) in encoded.iter().enumerate() {
+                decode::<S, ROW_STRIDE>(simd, ty, row, &mut rows[cell..]);
+                if cell % 2 == 0 {
+                    upcoming.fetch_one(simd);
+                }
             }
-            for (word, column) in simd.transpose(pieces).into_iter().enumerate() {
-                Floats(simd, column).store(&mut columns[word * SPAN_LINES + half].0);
+        },
+    );
+}
+
+/// Turns decoded rows into `[sixteen cells][dimension]`, so that a lane is a cell and no sum runs across lanes.
+#[inline(always)]
+fn transpose<S: Simd>(simd: S, rows: &[Line], columns: &mut [Line], upcoming: &mut Upcoming) {
+    let dims = columns.len() / SPAN_LINES;
+    for (half, columns) in columns.chunks_exact_mut(dims).enumerate() {
+        for (line, columns) in columns.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+            let square: &[u8; 64 * LANES] =
+                bytes_at(rows.as_bytes(), 64 * (line * ROW_STRIDE + half * LANES));
+            for quad in 0..4 {
+                let mut pieces = [&[0; 16]; LANES];
+                for cell in 0..LANES {
+                    pieces[cell] = bytes_at(square, 64 * cell + 16 * quad);
+                }
+                let words = simd.transpose(pieces);
+                for word in 0..4 {
+                    Floats(simd, words[word]).store(&mut columns[4 * quad + word].0);
+                }
             }
+            upcoming.fetch_one(simd);
         }
     }
 }
@@ -190,9 +245,10 @@ fn weigh<S: Simd>(
     total: &mut Line,
     mix: &mut [Line],
 ) {
-    if seen < SPAN {
-        Line::floats_mut(scores)[seen..].fill(f32::NEG_INFINITY);
+    if seen == 0 {
+        return *scores = Default::default();
     }
+    Line::floats_mut(scores)[seen..].fill(f32::NEG_INFINITY);
     let scaled = [Floats::load(simd, &scores[0].0) * scale, Floats::load(simd, &scores[1].0) * scale];
     let largest = scaled[0].max(scaled[1]).largest();
     let mut sum = Floats::load(simd, &total.0);
@@ -203,40 +259,46 @@ fn weigh<S: Simd>(
         }
         (sum, *peak) = (sum * shrink, largest);
     }
-    for (scaled, line) in scaled.into_iter().zip(scores) {
-        let weights = (scaled - *peak).exp();
-        weights.store(&mut line.0);
+    for line in 0..SPAN_LINES {
+        let weights = (scaled[line] - *peak).exp();
+        weights.store(&mut scores[line].0);
         sum = sum + weights;
     }
     sum.store(&mut total.0);
 }
 
-/// `sums[q] += factors[q][k] * rows[k]` for each `k` in turn. Rows and sums are `width` lines wide.
+/// `sums[q] += factors[q * stride + k] * operand[k]` for each `k` below `steps` in turn, for up to four queries.
 #[inline(always)]
-fn add_products<S: Simd>(simd: S, factors: &[&[f32]], rows: &[Line], width: usize, sums: &mut [Line]) {
-    match *factors {
-        [a, b, c, d] => product_tiles::<S, 4, 1>(simd, [a, b, c, d], rows, width, sums),
-        [a, b, c] => product_tiles::<S, 3, 1>(simd, [a, b, c], rows, width, sums),
-        [a, b] => product_tiles::<S, 2, 2>(simd, [a, b], rows, width, sums),
-        [a] => product_tiles::<S, 1, 2>(simd, [a], rows, width, sums),
-        _ => unreachable!("a group has one to four queries"),
+fn add_products<S: Simd>(
+    simd: S,
+    factors: &[f32],
+    stride: usize,
+    steps: usize,
+    operand: Operand,
+    sums: &mut [Line],
+    upcoming: &mut Upcoming,
+) {
+    match sums.len() / operand.width {
+        4 => product_tiles::<S, 4, 1>(simd, factors, stride, steps, operand, sums, upcoming),
+        3 => product_tiles::<S, 3, 1>(simd, factors, stride, steps, operand, sums, upcoming),
+        2 => product_tiles::<S, 2, 2>(simd, factors, stride, steps, operand, sums, upcoming),
+        _ => product_tiles::<S, 1, 2>(simd, factors, stride, steps, operand, sums, upcoming),
     }
 }
 
 #[inline(always)]
 fn product_tiles<S: Simd, const QUERIES: usize, const LINES: usize>(
     simd: S,
-    factors: [&[f32]; QUERIES],
-    rows: &[Line],
-    width: usize,
+    factors: &[f32],
+    stride: usize,
+    steps: usize,
+    operand: Operand,
     sums: &mut [Line],
+    upcoming: &mut Upcoming,
 ) {
-    let steps = factors[0].len();
-    assert!(
-        width % LINES == 0
-            && rows.len() >= steps * width
-            && factors.iter().all(|factors| factors.len() == steps)
-    );
+    let Operand { lines, width, .. } = operand;
+    assert!(width % LINES == 0 && lines.len() >= (width - 1) * operand.stride + steps);
+    assert!(factors.len() >= (QUERIES - 1) * stride + steps);
     for first in (0..width).step_by(LINES) {
         let mut tile = [[Floats::splat(simd, 0.0); LINES]; QUERIES];
         for query in 0..QUERIES {
@@ -244,16 +306,22 @@ fn product_tiles<S: Simd, const QUERIES: usize, const LINES: usize>(
                 tile[query][line] = Floats::load(simd, &sums[query * width + first + line].0);
             }
         }
-        for step in 0..steps {
-            for line in 0..LINES {
-                // SAFETY: `step < steps` and `first + line < width`, and the lengths were checked above.
-                let row = Floats::load(simd, unsafe { &rows.get_unchecked(step * width + first + line).0 });
-                for query in 0..QUERIES {
-                    // SAFETY: as above.
-                    let factor = Floats::splat(simd, unsafe { *factors[query].get_unchecked(step) });
-                    tile[query][line] = row.mul_add(factor, tile[query][line]);
+        let mut step = 0;
+        while step < steps {
+            upcoming.fetch_one(simd);
+            for step in step..steps.min(step + 16) {
+                for line in 0..LINES {
+                    // SAFETY: `step < steps` and `first + line < width`, and the lengths were checked above.
+                    let row = unsafe { lines.get_unchecked((first + line) * operand.stride + step) };
+                    for query in 0..QUERIES {
+                        // SAFETY: as above.
+                        let factor =
+                            Floats::splat(simd, unsafe { *factors.get_unchecked(query * stride + step) });
+                        tile[query][line] = Floats::load(simd, &row.0).mul_add(factor, tile[query][line]);
+                    }
                 }
             }
+            step += 16;
         }
         for query in 0..QUERIES {
             for line in 0..LINES {

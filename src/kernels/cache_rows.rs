@@ -44,30 +44,27 @@ pub fn encode<S: Simd>(simd: S, ty: TensorType, values: &[f32], row: &mut [u8]) 
     }
 }
 
-/// Fills the lines that the row's values need, padding the last with zeros.
+/// Fills every `STRIDE`th line, as many as the row's values need, and pads the last with zeros.
 #[inline(always)]
-pub fn decode<S: Simd>(simd: S, ty: TensorType, row: &[u8], lines: &mut [Line]) {
+pub fn decode<S: Simd, const STRIDE: usize>(simd: S, ty: TensorType, row: &[u8], lines: &mut [Line]) {
     match ty {
-        F32 => {
-            let (used, padding) = lines.as_mut_bytes().split_at_mut(row.len());
-            used.copy_from_slice(row);
-            padding.fill(0);
-        }
-        F16 => decode_halves::<S, false>(simd, row, lines),
-        BF16 => decode_halves::<S, true>(simd, row, lines),
+        F32 => decode_floats::<S, 64, false, STRIDE>(simd, row, lines),
+        F16 => decode_floats::<S, 32, false, STRIDE>(simd, row, lines),
+        BF16 => decode_floats::<S, 32, true, STRIDE>(simd, row, lines),
         Q8_0 => {
-            for (block, lines) in row.as_chunks::<34>().0.iter().zip(lines.as_chunks_mut::<2>().0) {
+            for (index, block) in row.as_chunks::<34>().0.iter().enumerate() {
                 let scale = splat_f16(simd, block, 0);
-                for (codes, line) in block[2..].as_chunks().0.iter().zip(lines) {
-                    (Ints(simd, simd.load_i8(codes)).to_floats() * scale).store(&mut line.0);
+                for half in 0..2 {
+                    let codes = Ints(simd, simd.load_i8(bytes_at(block, 2 + half * LANES)));
+                    (codes.to_floats() * scale).store(&mut lines[(2 * index + half) * STRIDE].0);
                 }
             }
         }
-        Q4_0 => decode_nibbles::<S, { Q4_0.block_bytes() }, false>(simd, row, lines),
-        Q4_1 => decode_nibbles::<S, { Q4_1.block_bytes() }, false>(simd, row, lines),
-        Q5_0 => decode_nibbles::<S, { Q5_0.block_bytes() }, false>(simd, row, lines),
-        Q5_1 => decode_nibbles::<S, { Q5_1.block_bytes() }, false>(simd, row, lines),
-        IQ4_NL => decode_nibbles::<S, { IQ4_NL.block_bytes() }, true>(simd, row, lines),
+        Q4_0 => decode_nibbles::<S, { Q4_0.block_bytes() }, false, STRIDE>(simd, row, lines),
+        Q4_1 => decode_nibbles::<S, { Q4_1.block_bytes() }, false, STRIDE>(simd, row, lines),
+        Q5_0 => decode_nibbles::<S, { Q5_0.block_bytes() }, false, STRIDE>(simd, row, lines),
+        Q5_1 => decode_nibbles::<S, { Q5_1.block_bytes() }, false, STRIDE>(simd, row, lines),
+        IQ4_NL => decode_nibbles::<S, { IQ4_NL.block_bytes() }, true, STRIDE>(simd, row, lines),
         _ => unreachable!("the cache refuses other types"),
     }
 }
@@ -78,27 +75,35 @@ fn splat_f16<S: Simd>(simd: S, block: &[u8], offset: usize) -> Floats<S> {
     Floats(simd, simd.load_f16(&zerocopy::transmute!(halves)))
 }
 
+/// `BYTES` is the size of sixteen values.
 #[inline(always)]
-fn decode_halves<S: Simd, const BRAIN: bool>(simd: S, row: &[u8], lines: &mut [Line]) {
+fn decode_floats<S: Simd, const BYTES: usize, const BRAIN: bool, const STRIDE: usize>(
+    simd: S,
+    row: &[u8],
+    lines: &mut [Line],
+) {
     #[inline(always)]
-    fn widen<S: Simd, const BRAIN: bool>(simd: S, halves: &[u8; 32], line: &mut Line) {
-        Ints(simd, if BRAIN { simd.shl(simd.load_u16(halves), 16) } else { simd.load_f16(halves) })
-            .store(line);
+    fn widen<S: Simd, const BYTES: usize, const BRAIN: bool>(simd: S, bytes: &[u8; BYTES]) -> Ints<S> {
+        match (BYTES, BRAIN) {
+            (64, _) => Ints(simd, simd.load(bytes_at(bytes, 0))),
+            (_, true) => Ints(simd, simd.load_u16(bytes_at(bytes, 0))) << 16,
+            (_, false) => Ints(simd, simd.load_f16(bytes_at(bytes, 0))),
+        }
     }
     let (whole, rest) = row.as_chunks();
-    for (halves, line) in whole.iter().zip(&mut *lines) {
-        widen::<S, BRAIN>(simd, halves, line);
+    for (index, bytes) in whole.iter().enumerate() {
+        widen::<S, BYTES, BRAIN>(simd, bytes).store(&mut lines[index * STRIDE]);
     }
     if !rest.is_empty() {
-        let mut padded = [0; 32];
+        let mut padded = [0; BYTES];
         padded[..rest.len()].copy_from_slice(rest);
-        widen::<S, BRAIN>(simd, &padded, &mut lines[whole.len()]);
+        widen::<S, BYTES, BRAIN>(simd, &padded).store(&mut lines[whole.len() * STRIDE]);
     }
 }
 
 /// A block is a scale, perhaps a minimum (2 more bytes), perhaps fifth bits (4 more), and 16 bytes of nibbles.
 #[inline(always)]
-fn decode_nibbles<S: Simd, const BYTES: usize, const CODEBOOK: bool>(
+fn decode_nibbles<S: Simd, const BYTES: usize, const CODEBOOK: bool, const STRIDE: usize>(
     simd: S,
     row: &[u8],
     lines: &mut [Line],
@@ -114,7 +119,7 @@ fn decode_nibbles<S: Simd, const BYTES: usize, const CODEBOOK: bool>(
         raise
     };
     let raise = Ints(simd, simd.load(&zerocopy::transmute!(raise)));
-    for (block, lines) in row.as_chunks::<BYTES>().0.iter().zip(lines.as_chunks_mut::<2>().0) {
+    for (index, block) in row.as_chunks::<BYTES>().0.iter().enumerate() {
         let scale = splat_f16(simd, block, 0);
         let min = if has_min {
             splat_f16(simd, block, 2)
@@ -122,7 +127,8 @@ fn decode_nibbles<S: Simd, const BYTES: usize, const CODEBOOK: bool>(
             scale * if has_fifth_bits { -16.0 } else { -8.0 }
         };
         let nibbles = Ints(simd, simd.load_u8(bytes_at(block, BYTES - 16)));
-        for (half, (mut codes, line)) in [nibbles & 15, nibbles >> 4].into_iter().zip(lines).enumerate() {
+        for half in 0..2 {
+            let mut codes = (nibbles >> (4 * half as u32)) & 15;
             if has_fifth_bits {
                 let bits = u16::from_le_bytes(*bytes_at(block, BYTES - 20 + 2 * half));
                 codes = codes | (((raise * u32::from(bits)) >> 11) & 16);
@@ -131,7 +137,7 @@ fn decode_nibbles<S: Simd, const BYTES: usize, const CODEBOOK: bool>(
                 true => codes.lookup(&zerocopy::transmute!(IQ4_VALUES)).signed_byte(0).to_floats() * scale,
                 false => codes.to_floats().mul_add(scale, min),
             };
-            values.store(&mut line.0);
+            values.store(&mut lines[(2 * index + half) * STRIDE].0);
         }
     }
 }

@@ -22,7 +22,7 @@ mod x86;
 pub use attention::{Attention, CHUNK_CELLS, HeadRows, attention_lines};
 pub use cache_rows::CACHE_TYPES;
 pub use finish::{Finish, Sums};
-pub use matmul::{InputFormat, Inputs, MatmulScratch, Matrix, panel_bytes, supports};
+pub use matmul::{InputFormat, Inputs, MatmulScratch, Matrix, Product, panel_bytes, stripe_panels, supports};
 pub use rows::{Activation, Norm, RopeStyle};
 pub use simd::{LANES, Line};
 pub use tier::{TIERS, Tier, active, tier_name};
@@ -47,7 +47,7 @@ macro_rules! kernels {
 }
 
 kernels! { simd;
-    /// Interleaves a matrix's rows into panels of [`panel_bytes`].
+    /// Interleaves a matrix's rows into stripes, which take [`panel_bytes`] for each panel.
     fn pack(matrix: Matrix, packed: &mut [u8]) { matrix.pack(simd, packed) }
 
     /// How inputs must be prepared for weights of a type. One token alone may have a quicker format.
@@ -57,8 +57,8 @@ kernels! { simd;
     fn prepare(format: InputFormat, values: &[f32], row: &mut [u8]) { matmul::prepare(simd, format, values, row) }
 
     /// Writes the product of every panel and token, as `[panel][token]`.
-    fn multiply(matrix: Matrix, inputs: Inputs, sums: &mut [Line], scratch: &mut MatmulScratch) {
-        matmul::multiply(simd, matrix, inputs, sums, scratch)
+    fn multiply(product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
+        matmul::multiply(simd, product, sums, scratch)
     }
 
     fn finish(sums: Sums, finish: Finish<Sums>, out: GridMut) { finish::finish(simd, sums, finish, out) }
@@ -72,7 +72,7 @@ kernels! { simd;
 
     fn encode_cache_row(ty: TensorType, values: &[f32], row: &mut [u8]) { cache_rows::encode(simd, ty, values, row) }
 
-    fn decode_cache_row(ty: TensorType, row: &[u8], lines: &mut [Line]) { cache_rows::decode(simd, ty, row, lines) }
+    fn decode_cache_row(ty: TensorType, row: &[u8], lines: &mut [Line]) { cache_rows::decode::<S, 1>(simd, ty, row, lines) }
 
     fn normalize(norm: &Norm, row: &mut [f32]) { rows::normalize(simd, norm, row) }
 

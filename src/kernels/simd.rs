@@ -328,3 +328,22 @@ impl<S: Simd> Floats<S> {
         series * ((n + 127) << 23).as_floats()
     }
 }
+
+/// A `for` loop over a constant count of at most 8 that is straight-line code if a constant condition holds.
+/// That costs build time, so it is only for the hottest loops that the compiler would leave rolled.
+macro_rules! unroll {
+    (if $condition:expr, $index:ident in 0..$count:expr, $body:block) => {
+        if const { $condition && !cfg!(debug_assertions) } {
+            unroll!(@each $index, $count, $body, 0 1 2 3 4 5 6 7);
+        } else {
+            for $index in 0..$count $body
+        }
+    };
+    (@each $index:ident, $count:expr, $body:block, $($value:literal)*) => {
+        $(if const { $value < $count } {
+            let $index: usize = std::convert::identity($value);
+            $body
+        })*
+    };
+}
+pub(super) use unroll;

@@ -6,8 +6,8 @@ use half::f16;
 
 use crate::kernels::portable::Portable;
 use crate::kernels::{
-    Attention, CHUNK_CELLS, Finish, GridMut, HeadRows, Inputs, Kernels, Line, MatmulScratch, Matrix, Sums,
-    attention_lines,
+    Attention, CHUNK_CELLS, Finish, GridMut, HeadRows, Inputs, Kernels, Line, MatmulScratch, Matrix, Product,
+    Sums, attention_lines,
 };
 use crate::quant::TensorType::{self, IQ4_NL, IQ4_XS, Q2_K, Q3_K, Q4_0, Q5_0, Q6_K, Q8_0};
 
@@ -68,9 +68,9 @@ pub fn product(kernels: &dyn Kernels, matrix: Matrix, values: &[f32]) -> Vec<f32
         kernels.prepare(format, values, row);
     }
     let mut lines = vec![Line::default(); matrix.panels() * tokens.len()];
+    let inputs = Inputs { format, bytes: &bytes, tokens: &tokens };
     kernels.multiply(
-        matrix,
-        Inputs { format, bytes: &bytes, tokens: &tokens },
+        &Product { matrix, panels: 0..matrix.panels(), inputs },
         &mut lines,
         &mut MatmulScratch::default(),
     );

@@ -47,7 +47,7 @@ fn products_are_right_and_the_same_alone_together_and_packed() {
     for (name, kernels) in tiers() {
         for ty in weight_types() {
             let (rows, cols) =
-                (if name == "portable" { 18 } else { 83 }, if ty.block_len() == 1 { 301 } else { 1280 });
+                (if name == "portable" { 18 } else { 147 }, if ty.block_len() == 1 { 301 } else { 1280 });
             let matrix = Matrix { ty, rows, cols, bytes: &random.weights(ty, rows * cols), packed: false };
             let packed = Matrix { bytes: &pack(&*kernels, matrix), packed: true, ..matrix };
             let values = random.floats(7 * cols);

@@ -37,13 +37,17 @@ macro_rules! with_format {
 }
 pub(super) use with_format;
 
+/// A panel's blocks lie in this many separate areas: word `i` in number `i % WORD_PLANES`, the half in the last.
+pub const PLANES: usize = WORD_PLANES + 1;
+pub const WORD_PLANES: usize = 4;
+
 /// Where the fields of one row's block lie in the file.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockLayout {
     /// Weights in a block.
     pub len: usize,
     pub words: usize,
-    /// A 16-bit scale that no word has room for. In a panel it follows the words.
+    /// A 16-bit scale that no word has room for.
     pub half: Option<Half>,
 }
 
@@ -62,6 +66,15 @@ impl BlockLayout {
         LANES * self.bytes()
     }
 
+    #[inline(always)]
+    pub const fn plane_bytes(self, plane: usize) -> usize {
+        match (plane, self.half) {
+            (WORD_PLANES, Some(_)) => 32,
+            (WORD_PLANES, None) => 0,
+            _ => 64 * (self.words - plane).div_ceil(WORD_PLANES),
+        }
+    }
+
     /// Where the words and the half start in the file's block.
     pub const fn starts(self) -> (usize, usize) {
         if matches!(self.half, Some(Half::BeforeWords)) { (2, 0) } else { (0, 4 * self.words) }
@@ -72,19 +85,31 @@ impl BlockLayout {
 #[derive(Clone, Copy)]
 pub struct Block<'a, S> {
     pub simd: S,
-    pub bytes: &'a [u8],
+    pub planes: [&'a [u8]; PLANES],
 }
 
 impl<S: Simd> Block<'_, S> {
     #[inline(always)]
     pub fn word(self, index: usize) -> Ints<S> {
-        Ints(self.simd, self.simd.load(bytes_at(self.bytes, 64 * index)))
+        Ints(self.simd, self.simd.load(bytes_at(self.planes[index % WORD_PLANES], index / WORD_PLANES * 64)))
+    }
+
+    /// Asks for share `part` of `parts` of the bytes that lie a little ahead of this block in each plane.
+    #[inline(always)]
+    pub fn prefetch(self, part: usize, parts: usize) {
+        const AHEAD: usize = 512;
+        for plane in self.planes {
+            let lines = plane.len().div_ceil(64);
+            for line in part * lines / parts..(part + 1) * lines / parts {
+                self.simd.prefetch(plane.as_ptr().wrapping_add(64 * line + AHEAD));
+            }
+        }
     }
 
     /// The scales of a format whose only one is its half.
     #[inline(always)]
     fn half_scale(self) -> [Floats<S>; 2] {
-        let scale = self.simd.load_f16(bytes_at(self.bytes, self.bytes.len() - 32));
+        let scale = self.simd.load_f16(bytes_at(self.planes[WORD_PLANES], 0));
         [Floats(self.simd, scale), Floats::splat(self.simd, 0.0)]
     }
 }

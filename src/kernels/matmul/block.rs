@@ -7,12 +7,19 @@ use std::marker::PhantomData;
 
 use super::inputs::{InputBlock, Method};
 use crate::kernels::formats::{Block, Codes, Format, Shape};
-use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at};
+use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at, unroll};
 
 /// A block's weights, in the form that the method of `INPUT` multiplies.
 pub trait Weights<S: Simd>: Copy {
     type Shape: Shape;
     const INPUT: InputBlock;
+
+    /// Whether shifts and masks depend on the part, which should then be a constant.
+    const IS_PACKED: bool;
+
+    /// Asks for this part's share of the weights that come later.
+    #[inline(always)]
+    fn prefetch(self, _part: usize) {}
 
     fn codes(self, part: usize, word: usize) -> Ints<S>;
     fn group_factor(self, group: usize) -> Ints<S>;
@@ -35,6 +42,12 @@ impl<S: Copy, F> Copy for Packed<'_, S, F> {}
 impl<S: Simd, F: Format> Weights<S> for Packed<'_, S, F> {
     type Shape = F::Shape;
     const INPUT: InputBlock = InputBlock::new::<S, F::Shape>(false);
+    const IS_PACKED: bool = true;
+
+    #[inline(always)]
+    fn prefetch(self, part: usize) {
+        self.0.prefetch(part, F::Shape::BLOCK / 32);
+    }
 
     #[inline(always)]
     fn codes(self, part: usize, word: usize) -> Ints<S> {
@@ -84,7 +97,7 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
     #[inline(always)]
     pub fn write<F: Format<Shape = H>>(block: Block<S>, lines: &mut [Line]) {
         let (simd, packed) = (block.simd, Packed::<S, F>(block, PhantomData));
-        for part in 0..H::BLOCK / 32 {
+        unroll!(if S::TILE_TOKENS > 1, part in 0..H::BLOCK / 32, {
             for quad in 0..8 {
                 let codes = packed.codes(part, quad);
                 if const { matches!(Self::INPUT.method, Method::Pairs) } {
@@ -106,7 +119,7 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
             for group in part * Self::FACTORS / 8..(part + 1) * Self::FACTORS / 8 {
                 packed.group_factor(group).store(&mut lines[Self::FACTORS_AT + group]);
             }
-        }
+        });
         for pair in 0..Self::INPUT.summed_groups / 2 {
             packed.min_pair(pair).store(&mut lines[Self::MINS_AT + pair]);
         }
@@ -119,6 +132,7 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
 impl<S: Simd, H: Shape> Weights<S> for Unpacked<'_, S, H> {
     type Shape = H;
     const INPUT: InputBlock = InputBlock::new::<S, H>(true);
+    const IS_PACKED: bool = false;
 
     #[inline(always)]
     fn codes(self, part: usize, word: usize) -> Ints<S> {
@@ -159,12 +173,13 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
     sums: &mut [Line; TOKENS],
 ) {
     let mut totals = [Ints::splat(simd, 0); TOKENS];
-    for part in 0..W::Shape::BLOCK / 32 {
+    unroll!(if W::IS_PACKED && S::TILE_TOKENS > 1, part in 0..W::Shape::BLOCK / 32, {
+        weights.prefetch(part);
         multiply_part(simd, weights, inputs, part, &mut totals);
-    }
+    });
 
     let [scale, min_scale] = weights.scales();
-    for token in 0..TOKENS {
+    unroll!(if TOKENS > 1, token in 0..TOKENS, {
         let input = inputs[token];
         let input_scale = splat_word(simd, input, const { W::INPUT.scale_at() }).as_floats();
         let mut sum =
@@ -181,7 +196,7 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
                 .mul_add(splat_word(simd, input, const { W::INPUT.scale_at() + 4 }).as_floats(), sum);
         }
         sum.store(&mut sums[token].0);
-    }
+    });
 }
 
 /// Adds the exact products of 32 codes to `totals`.
@@ -195,13 +210,13 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
 ) {
     if const { matches!(W::INPUT.method, Method::Pairs) } {
         for half in 0..2 {
-            for step in 0..8 {
+            unroll!(if TOKENS >= 4, step in 0..8, {
                 let codes = weights.codes(part, 8 * half + step);
                 for token in 0..TOKENS {
                     let input = splat_word(simd, inputs[token], 64 * part + 32 * half + 4 * step);
                     totals[token].1 = simd.dot_pairs(totals[token].1, codes.1, input.1);
                 }
-            }
+            });
         }
         return;
     }
@@ -219,7 +234,7 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
                 .1;
             }
         }
-        for step in 0..W::INPUT.run / 4 {
+        unroll!(if TOKENS >= 4 && S::NARROW_SUMS, step in 0..W::INPUT.run / 4, {
             let codes = weights.codes(part, run * W::INPUT.run / 4 + step).1;
             for token in 0..TOKENS {
                 let input = splat_word(simd, inputs[token], first + 4 * step).1;
@@ -228,7 +243,7 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
                     false => simd.dot_bytes(sums[token], codes, input),
                 };
             }
-        }
+        });
         if const { has_factors::<W::Shape>(W::INPUT) } {
             let factor = weights.group_factor(first / W::Shape::GROUP).1;
             for token in 0..TOKENS {

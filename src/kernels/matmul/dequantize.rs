@@ -3,11 +3,14 @@
 use zerocopy::transmute;
 
 use super::panels::Matrix;
-use crate::kernels::formats::{Block, BlockLayout, Codes, FloatFormat, Format, Shape, with_format};
+use crate::kernels::formats::{
+    Block, BlockLayout, Codes, FloatFormat, Format, PLANES, Shape, WORD_PLANES, with_format,
+};
 use crate::kernels::portable::Portable;
+use crate::kernels::simd::LANES;
 
-/// Room for the largest block of a panel.
-const BLOCK_ROOM: usize = 4096;
+/// Room for one plane of the largest block.
+const PLANE_ROOM: usize = 1024;
 
 impl Matrix<'_> {
     pub fn read_row(&self, row: usize, values: &mut [f32]) {
@@ -18,7 +21,7 @@ impl Matrix<'_> {
             other: unreachable!("the loader refuses other types"))
     }
 
-    /// Only lane 0 is ever looked at, so the compiler drops the work of the other fifteen.
+    /// Moves each block of the row into lane 0. Only that lane is looked at, so the compiler drops the others' work.
     fn read_blocks(
         &self,
         layout: BlockLayout,
@@ -26,10 +29,34 @@ impl Matrix<'_> {
         values: &mut [f32],
         read: fn(Block<Portable>, &mut [f32]),
     ) {
-        let bytes = &mut [0; BLOCK_ROOM][..layout.panel_bytes()];
-        for (block, values) in values.chunks_mut(layout.len).enumerate() {
-            self.copy_to_first_lane(layout, row, block, bytes);
-            read(Block { simd: Portable, bytes }, values);
+        let mut planes = [[0; PLANE_ROOM]; PLANES];
+        let (row_bytes, (words_at, half_at), lane) =
+            (self.ty.row_bytes(self.cols), layout.starts(), row % LANES);
+        for (index, values) in values.chunks_mut(layout.len).enumerate() {
+            let mut put = |plane: usize, line: usize, bytes: &[u8]| {
+                planes[plane][64 * line..][..bytes.len()].copy_from_slice(bytes)
+            };
+            if self.packed {
+                let source =
+                    self.packed_blocks(layout, row / LANES, index..index + 1).get(Portable, layout, 0).planes;
+                for (plane, source) in source[..WORD_PLANES].iter().enumerate() {
+                    source
+                        .chunks(64)
+                        .enumerate()
+                        .for_each(|(line, words)| put(plane, line, &words[4 * lane..][..4]));
+                }
+                source[WORD_PLANES]
+                    .chunks(32)
+                    .for_each(|halves| put(WORD_PLANES, 0, &halves[2 * lane..][..2]));
+            } else {
+                let source = &self.bytes[row * row_bytes..][index * layout.bytes()..row_bytes];
+                let words = source[words_at..].chunks(4).take(layout.words);
+                words
+                    .enumerate()
+                    .for_each(|(word, bytes)| put(word % WORD_PLANES, word / WORD_PLANES, bytes));
+                layout.half.iter().for_each(|_| put(WORD_PLANES, 0, &source[half_at..][..2]));
+            }
+            read(Block { simd: Portable, planes: planes.each_ref().map(|plane| &plane[..]) }, values);
         }
     }
 }

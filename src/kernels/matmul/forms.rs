@@ -104,6 +104,7 @@ impl<S: Simd, F: FloatFormat> Form<S> for Float<F> {
 
     #[inline(always)]
     fn multiply_one(block: Block<S>, input: &[u8], sum: &mut Line) {
+        block.prefetch(0, 1);
         let mut total = Floats::load(block.simd, &sum.0);
         for index in 0..4 {
             let [first, second] = F::pair(block, index);

@@ -5,6 +5,7 @@ mod dequantize;
 mod forms;
 mod inputs;
 mod panels;
+mod planes;
 
 use std::ops::Range;
 
@@ -13,8 +14,8 @@ use zerocopy::{FromZeros, IntoBytes};
 use forms::{Float, Form, Quantized, Tile};
 pub(super) use inputs::prepare;
 pub use inputs::{InputFormat, Inputs};
-use panels::each_block;
-pub use panels::{Matrix, panel_bytes, supports};
+pub use panels::{Matrix, panel_bytes, stripe_panels, supports};
+use planes::Blocks;
 
 use super::formats::with_format;
 use super::simd::{Line, Simd};
@@ -23,10 +24,6 @@ use super::simd::{Line, Simd};
 const TILE_LINES: usize = 288;
 /// The inputs of one pass over the panels take about this many bytes, to stay in the second-level cache.
 const SLAB_BYTES: usize = 192 << 10;
-/// One token reads this many distant panels in turn, since a core fetches several streams faster than one.
-const STREAMS: usize = 4;
-/// Weights of one stream between two turns.
-const TURN: usize = 256;
 
 pub struct MatmulScratch {
     tile: Vec<Line>,
@@ -39,171 +36,159 @@ impl Default for MatmulScratch {
     }
 }
 
-/// Writes the products of every panel and token to `sums`, as `[panel][token]`.
-pub(super) fn multiply<S: Simd>(
-    simd: S,
-    matrix: Matrix,
-    inputs: Inputs,
-    sums: &mut [Line],
-    scratch: &mut MatmulScratch,
-) {
-    assert_eq!(sums.len(), matrix.panels() * inputs.tokens.len());
-    sums.zero();
-    with_format!(matrix.ty, F =>
-        quantized: multiply_form::<S, Quantized<F>>(simd, matrix, inputs, sums, scratch),
-        float: multiply_form::<S, Float<F>>(simd, matrix, inputs, sums, scratch),
+/// Some panels of a matrix times some tokens.
+pub struct Product<'a> {
+    pub matrix: Matrix<'a>,
+    pub panels: Range<usize>,
+    pub inputs: Inputs<'a>,
+}
+
+/// Writes `sums` as `[panel][token]`.
+pub(super) fn multiply<S: Simd>(simd: S, product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
+    assert!(product.panels.end <= product.matrix.panels());
+    assert_eq!(sums.len(), product.panels.len() * product.inputs.tokens.len());
+    with_format!(product.matrix.ty, F =>
+        quantized: multiply_form::<S, Quantized<F>>(simd, product, sums, scratch),
+        float: multiply_form::<S, Float<F>>(simd, product, sums, scratch),
         other: unreachable!("the loader refuses other types"))
 }
 
 fn multiply_form<S: Simd, F: Form<S>>(
     simd: S,
-    matrix: Matrix,
-    inputs: Inputs,
+    product: &Product,
     sums: &mut [Line],
     scratch: &mut MatmulScratch,
 ) {
-    match *inputs.tokens {
-        [] => (),
-        [token] if inputs.format == F::one_token_format() => {
-            let input = &inputs.bytes[token as usize * inputs.format.row_bytes(matrix.cols)..];
-            simd.enter(
-                #[inline(always)]
-                || one_token::<S, F>(simd, matrix, input, sums, scratch.staging.as_mut_bytes()),
-            );
-        }
-        _ => many_tokens::<S, F>(simd, matrix, inputs, sums, scratch),
+    match product.inputs.tokens.len() {
+        0 => (),
+        1 if product.inputs.format == F::one_token_format() => simd.enter(
+            #[inline(always)]
+            move || one_token::<S, F>(simd, product, sums, scratch.staging.as_mut_bytes()),
+        ),
+        _ => many_tokens::<S, F>(simd, product, sums, scratch),
     }
 }
 
 /// Cuts a range into pieces of at most `len`.
-fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+#[inline(always)]
+fn pieces(mut range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let piece = range.start..range.end.min(range.start + len);
+        range.start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
 }
 
 #[inline(always)]
-fn one_token<S: Simd, F: Form<S>>(
-    simd: S,
-    matrix: Matrix,
-    input: &[u8],
-    sums: &mut [Line],
-    staging: &mut [u8],
-) {
-    let blocks = matrix.cols.div_ceil(F::LAYOUT.len);
-    // Rows that are not packed are sixteen streams already.
-    let stream_len = if matrix.packed { sums.len().div_ceil(STREAMS) } else { sums.len() };
-    for first in 0..stream_len {
-        for turn in pieces(0..blocks, TURN / F::LAYOUT.len) {
-            let input = &input[turn.start * F::ONE_INPUT_BYTES..turn.end * F::ONE_INPUT_BYTES];
-            for panel in (first..sums.len()).step_by(stream_len) {
-                let bytes = matrix.blocks(simd, F::LAYOUT, panel, turn.clone(), staging);
-                let mut sum = sums[panel];
-                for (block, input) in
-                    each_block(simd, F::LAYOUT, bytes).zip(input.chunks_exact(F::ONE_INPUT_BYTES))
-                {
-                    F::multiply_one(block, input, &mut sum);
-                }
-                sums[panel] = sum;
+fn one_token<S: Simd, F: Form<S>>(simd: S, product: &Product, sums: &mut [Line], staging: &mut [u8]) {
+    let Product { matrix, ref panels, inputs } = *product;
+    let input = &inputs.bytes[inputs.tokens[0] as usize * inputs.format.row_bytes(matrix.cols)..];
+    let row_blocks = matrix.cols.div_ceil(F::LAYOUT.len);
+    let at_once = if matrix.packed { row_blocks } else { staging.len() / 2 / F::LAYOUT.panel_bytes() };
+    for (panel, out) in panels.clone().zip(sums) {
+        let mut sum = Line::default();
+        for range in pieces(0..row_blocks, at_once) {
+            let blocks = matrix.blocks(simd, F::LAYOUT, panel, range.clone(), staging);
+            let mut input = &input[range.start * F::ONE_INPUT_BYTES..];
+            for index in 0..blocks.len() {
+                let block_input;
+                (block_input, input) = input.split_at(F::ONE_INPUT_BYTES);
+                F::multiply_one(blocks.get(simd, F::LAYOUT, index), block_input, &mut sum);
             }
         }
+        *out = sum;
     }
 }
 
 fn many_tokens<S: Simd, F: Form<S>>(
     simd: S,
-    matrix: Matrix,
-    inputs: Inputs,
+    product: &Product,
     sums: &mut [Line],
     scratch: &mut MatmulScratch,
 ) {
-    let (tokens, blocks) = (inputs.tokens.len(), matrix.cols.div_ceil(F::LAYOUT.len));
+    let Product { matrix, ref panels, inputs } = *product;
+    let (tokens, row_bytes) = (inputs.tokens.len(), inputs.format.row_bytes(matrix.cols));
     let tile_blocks = 1 << (TILE_LINES / F::Tile::BLOCK_LINES).ilog2();
     let slab_blocks = (SLAB_BYTES / (tokens * tile_blocks * F::Tile::INPUT_BYTES)).max(1) * tile_blocks;
-    let (row_bytes, panel_stride) = (inputs.format.row_bytes(matrix.cols), matrix.panel_stride());
-
-    let mut tiles = pieces(0..blocks, slab_blocks)
-        .flat_map(|slab| (0..matrix.panels()).map(move |panel| (panel, slab.clone())))
-        .flat_map(|(panel, slab)| pieces(slab, tile_blocks).map(move |blocks| (panel, blocks)))
-        .peekable();
-    while let Some((panel, blocks)) = tiles.next() {
-        let lines = &mut scratch.tile[..blocks.len() * F::Tile::BLOCK_LINES];
-        let bytes = matrix.blocks(simd, F::LAYOUT, panel, blocks.clone(), scratch.staging.as_mut_bytes());
-        simd.enter(
-            #[inline(always)]
-            || {
-                for (block, lines) in
-                    each_block(simd, F::LAYOUT, bytes).zip(lines.chunks_exact_mut(F::Tile::BLOCK_LINES))
-                {
-                    F::unpack(block, lines);
-                }
-            },
-        );
-        let upcoming = tiles.peek().filter(|_| matrix.packed).map_or(&[][..], |(panel, blocks)| {
-            let block_bytes = F::LAYOUT.panel_bytes();
-            &matrix.bytes[panel * panel_stride..][blocks.start * block_bytes..blocks.end * block_bytes]
-        });
-        let inputs = Inputs { bytes: &inputs.bytes[blocks.start * F::Tile::INPUT_BYTES..], ..inputs };
-        multiply_tile::<S, F::Tile>(
-            simd,
-            lines,
-            inputs,
-            row_bytes,
-            &mut sums[panel * tokens..][..tokens],
-            upcoming,
-        );
+    sums.zero();
+    for slab in pieces(0..matrix.cols.div_ceil(F::LAYOUT.len), slab_blocks) {
+        for (panel, sums) in panels.clone().zip(sums.chunks_exact_mut(tokens)) {
+            for range in pieces(slab.clone(), tile_blocks) {
+                let lines = &mut scratch.tile[..range.len() * F::Tile::BLOCK_LINES];
+                let blocks =
+                    matrix.blocks(simd, F::LAYOUT, panel, range.clone(), scratch.staging.as_mut_bytes());
+                unpack::<S, F>(simd, blocks, lines);
+                let upcoming = match matrix.packed && panel + 1 < panels.end {
+                    true => matrix.packed_blocks(F::LAYOUT, panel + 1, range.clone()),
+                    false => Blocks::default(),
+                };
+                let bytes = &inputs.bytes[range.start * F::Tile::INPUT_BYTES..];
+                Tokens { bytes, row_bytes, indices: inputs.tokens, sums, upcoming }
+                    .multiply::<S, F::Tile>(simd, lines);
+            }
+        }
     }
 }
 
-/// Runs every token over one tile, and meanwhile fetches the `upcoming` weights.
-#[inline(never)]
-fn multiply_tile<S: Simd, T: Tile<S>>(
-    simd: S,
-    lines: &[Line],
-    inputs: Inputs,
-    row_bytes: usize,
-    sums: &mut [Line],
-    upcoming: &[u8],
-) {
-    let share = upcoming.len().div_ceil(sums.len().div_ceil(S::TILE_TOKENS)).max(1).next_multiple_of(64);
-    let mut upcoming = upcoming.chunks(share);
-    for (tokens, sums) in inputs.tokens.chunks(S::TILE_TOKENS).zip(sums.chunks_mut(S::TILE_TOKENS)) {
-        upcoming.next().unwrap_or_default().chunks(64).for_each(|line| simd.prefetch(line.as_ptr()));
-        let mut group = TokenGroup { simd, lines, bytes: inputs.bytes, row_bytes, tokens, sums };
-        if const { S::TILE_TOKENS >= 8 } {
-            group.take::<T, 8>();
-        }
-        if const { S::TILE_TOKENS >= 4 } {
-            group.take::<T, 4>();
-            group.take::<T, 2>();
-        }
-        group.take::<T, 1>();
-    }
+fn unpack<S: Simd, F: Form<S>>(simd: S, blocks: Blocks, mut lines: &mut [Line]) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            let blocks = blocks;
+            for index in 0..blocks.len() {
+                let block_lines;
+                (block_lines, lines) = lines.split_at_mut(F::Tile::BLOCK_LINES);
+                F::unpack(blocks.get(simd, F::LAYOUT, index), block_lines);
+            }
+        },
+    );
 }
 
-struct TokenGroup<'a, S> {
-    simd: S,
-    lines: &'a [Line],
+/// The tokens that have yet to meet a tile.
+struct Tokens<'a> {
     bytes: &'a [u8],
     row_bytes: usize,
-    tokens: &'a [u32],
+    indices: &'a [u32],
     sums: &'a mut [Line],
+    /// Weights to fetch meanwhile, a little with each group of tokens.
+    upcoming: Blocks<'a>,
 }
 
-impl<S: Simd> TokenGroup<'_, S> {
-    /// Multiplies the next `TOKENS` tokens, if that many are left.
+impl Tokens<'_> {
+    #[inline(never)]
+    fn multiply<S: Simd, T: Tile<S>>(mut self, simd: S, lines: &[Line]) {
+        let share = self.upcoming.lines().div_ceil(self.indices.len().div_ceil(S::TILE_TOKENS));
+        if const { S::TILE_TOKENS >= 8 } {
+            self.in_groups::<S, T, 8>(simd, lines, share);
+        }
+        if const { S::TILE_TOKENS >= 4 } {
+            self.in_groups::<S, T, 4>(simd, lines, share);
+            self.in_groups::<S, T, 2>(simd, lines, share);
+        }
+        self.in_groups::<S, T, 1>(simd, lines, share);
+    }
+
+    /// Takes as many groups of `TOKENS` as there are.
     #[inline(always)]
-    fn take<T: Tile<S>, const TOKENS: usize>(&mut self) {
-        let Some((tokens, rest)) = self.tokens.split_first_chunk::<TOKENS>() else { return };
-        let sums = self
-            .sums
-            .split_off_mut(..TOKENS)
-            .and_then(|sums| sums.first_chunk_mut())
-            .expect("a sum for each token");
-        let inputs = tokens.map(|token| &self.bytes[token as usize * self.row_bytes..]);
-        let (simd, lines) = (self.simd, self.lines);
-        simd.enter(
-            #[inline(always)]
-            move || T::multiply(simd, lines, inputs, sums),
-        );
-        self.tokens = rest;
+    fn in_groups<S: Simd, T: Tile<S>, const TOKENS: usize>(&mut self, simd: S, lines: &[Line], share: usize) {
+        let (groups, other_indices) = self.indices.as_chunks::<TOKENS>();
+        let (sums, other_sums) = std::mem::take(&mut self.sums).as_chunks_mut::<TOKENS>();
+        let (bytes, row_bytes, upcoming) = (self.bytes, self.row_bytes, &mut self.upcoming);
+        if !groups.is_empty() {
+            simd.enter(
+                #[inline(always)]
+                move || {
+                    for (group, sums) in groups.iter().zip(sums) {
+                        upcoming.prefetch_some(simd, share);
+                        let mut inputs = [bytes; TOKENS];
+                        for token in 0..TOKENS {
+                            inputs[token] = &bytes[group[token] as usize * row_bytes..];
+                        }
+                        T::multiply(simd, lines, inputs, sums);
+                    }
+                },
+            );
+        }
+        (self.indices, self.sums) = (other_indices, other_sums);
     }
 }
