@@ -6,6 +6,7 @@ use super::prepared::Prepared;
 use super::team::Team;
 use crate::error::Result;
 use crate::kernels::{Finish, GridMut, Inputs, Kernels, LANES, Line, MatmulScratch, Matrix, Product, Sums};
+use crate::os::cpus;
 
 /// The most lines of sums in one task: they stay in the second-level cache.
 pub const TASK_LINES: usize = 2048;
@@ -63,21 +64,26 @@ impl<'a> Target<'a> {
 pub(super) struct Shares {
     /// Panels times tokens that are not handed out yet.
     left: usize,
-    threads: usize,
+    /// How much of that one task may be: what the slowest core finishes before the others are through the rest.
+    fraction: f32,
     least: usize,
 }
 
 impl Shares {
     /// `lines` is the step's panels times tokens, and `cols` the length of its matrices' rows.
     pub fn new(team: &Team, lines: usize, cols: usize) -> Self {
-        Self { left: lines, threads: team.threads(), least: LEAST_WORK.div_ceil(LANES * cols) }
+        let fraction = if team.threads() == 1 {
+            1.0
+        } else {
+            0.8 * cpus::init().slowest_speed() / team.threads() as f32
+        };
+        Self { left: lines, fraction, least: LEAST_WORK.div_ceil(LANES * cols) }
     }
 
     /// Splits the next task's columns off `out`, at most `widest` panels that each cost `tokens`.
     pub fn take<'a>(&mut self, out: &mut GridMut<'a>, tokens: usize, widest: usize) -> Option<GridMut<'a>> {
         let panels_left = out.cols().div_ceil(LANES);
-        let share =
-            if self.threads == 1 { self.left } else { (4 * self.left / (5 * self.threads)).max(self.least) };
+        let share = ((self.left as f32 * self.fraction) as usize).max(self.least);
         let panels = (share / tokens).clamp(1, widest).min(panels_left);
         self.left = self.left.saturating_sub(panels * tokens);
         (panels > 0).then(|| out.take_cols(out.cols().min(panels * LANES)))

@@ -7,6 +7,8 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::run::{Method, Run};
+
 pub const LANES: usize = 16;
 
 /// One vector in memory, on a cache line of its own.
@@ -29,11 +31,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Holds the lanes whether they are read as integers or as floats.
     type Vector: Copy;
 
-    /// Whether [`Self::dot_bytes`] keeps two wrapping 16-bit sums in a lane (of bytes 0 and 1, and of bytes 2
-    /// and 3), and so takes only codes of up to six bits. Otherwise a lane is one 32-bit sum.
+    /// Whether [`Method::Bytes`] leaves two wrapping 16-bit sums in a lane (of bytes 0 and 1 of each word, and of
+    /// bytes 2 and 3), and so takes only codes of up to six bits. Otherwise a lane is one 32-bit sum.
     const NARROW_SUMS: bool;
-    /// How many tokens' sums fit in the registers beside a vector of weights: 4 or 8.
+    /// How many tokens' sums fit in the registers beside a vector of weights: 1, 2, 4 or 8.
     const TILE_TOKENS: usize;
+    /// How codes that fill a signed byte are multiplied, for one token and for many. For [`Method::Bytes`] they
+    /// are raised by 128 first.
+    const SIGNED_METHODS: [Method; 2] = [Method::Bytes; 2];
 
     /// Runs `kernel` in a function of its own that is compiled for this instruction set.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -67,19 +72,28 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The sums of lanes 0, 4, 8, 12; of lanes 1, 5, 9, 13; and so on.
     fn fold_i32(self, a: Self::Vector) -> [i32; 4];
 
-    /// Adds the products of each lane's four unsigned and four signed bytes; see [`Self::NARROW_SUMS`].
-    fn dot_bytes(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector;
+    /// Adds each token's products to its sums.
+    fn dot_run<const TOKENS: usize>(
+        self,
+        run: &Run<impl Fn(usize) -> Self::Vector, TOKENS>,
+        sums: &mut [Self::Vector; TOKENS],
+    );
     /// Adds the products of each lane's two signed 16-bit halves.
     fn dot_pairs(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Each lane's signed bytes 0 and 2, then 1 and 3, as 16-bit halves multiplied by `factor`.
     fn byte_pairs(self, bytes: Self::Vector, factor: Self::Vector) -> [Self::Vector; 2];
 
-    /// Adds the products of each lane's four signed bytes to a 32-bit sum. `b` never holds -128.
+    /// The codes of two steps, as a tile should hold them for [`Self::dot_run`].
     #[inline(always)]
-    fn dot_signed(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-        let one = self.splat(0x0001_0001);
-        let (a, b) = (self.byte_pairs(a, one), self.byte_pairs(b, one));
-        self.dot_pairs(self.dot_pairs(sums, a[0], b[0]), a[1], b[1])
+    fn arrange(self, steps: [Self::Vector; 2]) -> [Self::Vector; 2] {
+        steps
+    }
+
+    /// Moves `width` bits of every byte from bit `from` to bit `to`, and clears the others.
+    #[inline(always)]
+    fn move_byte_field(self, a: Self::Vector, from: u32, width: u32, to: u32) -> Self::Vector {
+        let moved = if from > to { self.shr(a, from - to) } else { self.shl(a, to - from) };
+        self.and(moved, self.splat((((1 << width) - 1) << to) * 0x0101_0101))
     }
 
     /// Signed byte `index` of each lane, in the form that [`Self::scale_sums`] takes.
@@ -88,7 +102,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.sar(self.shl(bytes, 24 - 8 * index), 24)
     }
 
-    /// What [`Self::dot_bytes`] has summed, as 32-bit lanes.
+    /// What [`Method::Bytes`] has summed, as 32-bit lanes.
     #[inline(always)]
     fn widen_sums(self, sums: Self::Vector) -> Self::Vector {
         sums
@@ -97,11 +111,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The same, multiplied by a [`Self::byte_factor`].
     #[inline(always)]
     fn scale_sums(self, sums: Self::Vector, factor: Self::Vector) -> Self::Vector {
-        self.mul_i32(sums, factor)
+        self.mul_i32(self.widen_sums(sums), factor)
     }
 
     fn i32_to_f32(self, a: Self::Vector) -> Self::Vector;
-    /// To the nearest integer, ties to even.
+    /// To the nearest integer, ties to even. NaN gives any integer.
     fn f32_to_i32(self, a: Self::Vector) -> Self::Vector;
     /// The two 16-bit floats in each lane: the low one, then the high one.
     fn f16_pairs(self, a: Self::Vector) -> [Self::Vector; 2];
@@ -109,7 +123,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn div(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// `b` where either is NaN, as also in [`Self::min`].
+    /// NaN where `b` is, and either operand where only `a` is, as also in [`Self::min`].
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`.
@@ -198,7 +212,13 @@ impl<S: Simd> Ints<S> {
     /// Bits `shift..shift + width` of every byte.
     #[inline(always)]
     pub fn byte_field(self, shift: usize, width: u32) -> Self {
-        (self >> shift as u32) & (((1 << width) - 1) * 0x0101_0101)
+        self.byte_field_at(shift, width, 0)
+    }
+
+    /// The same, moved up to bit `to`.
+    #[inline(always)]
+    pub fn byte_field_at(self, shift: usize, width: u32, to: u32) -> Self {
+        Self(self.0, self.0.move_byte_field(self.1, shift as u32, width, to))
     }
 
     /// Subtracts `amount` from every byte.

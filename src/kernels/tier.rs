@@ -2,7 +2,11 @@
 
 use std::sync::OnceLock;
 
+#[cfg(target_arch = "aarch64")]
+use super::arm::{Dotprod, I8mm, Neon, Widening};
 use super::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+use super::x86::{Avx2, Avx512, AvxVnni};
 use super::{Kernels, check};
 use crate::error::Result;
 use crate::os::cpus::setting;
@@ -19,11 +23,17 @@ pub struct Tier {
 pub const TIERS: &[Tier] = &[
     Tier { name: "portable", detect: || Some(Box::new(Portable)), tested: true },
     #[cfg(target_arch = "x86_64")]
-    Tier { name: "avx2", detect: || Some(Box::new(super::x86::Avx2::detect()?)), tested: true },
+    Tier { name: "avx2", detect: || Some(Box::new(Avx2::detect()?)), tested: true },
     #[cfg(target_arch = "x86_64")]
-    Tier { name: "avx-vnni", detect: || Some(Box::new(super::x86::AvxVnni::detect()?)), tested: false },
+    Tier { name: "avx-vnni", detect: || Some(Box::new(AvxVnni::detect()?)), tested: false },
     #[cfg(target_arch = "x86_64")]
-    Tier { name: "avx512-vnni", detect: || Some(Box::new(super::x86::Avx512::detect()?)), tested: false },
+    Tier { name: "avx512-vnni", detect: || Some(Box::new(Avx512::detect()?)), tested: false },
+    #[cfg(target_arch = "aarch64")]
+    Tier { name: "neon", detect: || Some(Box::new(Neon::<Widening>::detect()?)), tested: true },
+    #[cfg(target_arch = "aarch64")]
+    Tier { name: "dotprod", detect: || Some(Box::new(Neon::<Dotprod>::detect()?)), tested: true },
+    #[cfg(target_arch = "aarch64")]
+    Tier { name: "i8mm", detect: || Some(Box::new(Neon::<I8mm>::detect()?)), tested: true },
 ];
 
 type Choice = (&'static str, Box<dyn Kernels>);

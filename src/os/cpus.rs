@@ -13,6 +13,7 @@ pub struct Cpus {
     /// `LLAMA_RS_CORES`: one for each worker.
     chosen: Vec<usize>,
     max_workers: usize,
+    slowest_speed: f32,
 }
 
 /// Reads the CPUs and the settings, once.
@@ -25,13 +26,20 @@ pub fn init() -> &'static Cpus {
         let usable = std::thread::available_parallelism().map_or(1, usize::from);
         let usable = if chosen.is_empty() { usable } else { usable.min(chosen.len()) };
         let max_workers = setting("LLAMA_RS_MAX_WORKERS", parse_count).unwrap_or(usable).min(WORKER_LIMIT);
-        Cpus { allowed, chosen, max_workers }
+        let speeds: Vec<f32> =
+            if chosen.is_empty() { &allowed } else { &chosen }.iter().filter_map(capacity).collect();
+        Cpus { allowed, chosen, max_workers, slowest_speed: slowest_over_mean(&speeds) }
     })
 }
 
 impl Cpus {
     pub fn max_workers(&self) -> usize {
         self.max_workers
+    }
+
+    /// The speed of the slowest core as a share of the mean: below 1 where big and little cores mix.
+    pub fn slowest_speed(&self) -> f32 {
+        self.slowest_speed
     }
 
     /// Moves the calling thread to where worker `index` belongs.
@@ -57,6 +65,20 @@ impl Cpus {
         });
         work()
     }
+}
+
+/// A core's speed as the scheduler rates it.
+fn capacity(cpu: &usize) -> Option<f32> {
+    std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/cpu_capacity"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+fn slowest_over_mean(speeds: &[f32]) -> f32 {
+    let slowest = speeds.iter().copied().reduce(f32::min).filter(|&slowest| slowest > 0.0);
+    slowest.map_or(1.0, |slowest| slowest * speeds.len() as f32 / speeds.iter().sum::<f32>())
 }
 
 /// An environment variable's value. A bad one gets a warning and counts as unset.
@@ -120,6 +142,11 @@ fn set_affinity(_cpus: &[usize]) {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn little_cores_lower_the_slowest_speed() {
+        assert_eq!([&[][..], &[512.0; 4], &[256.0, 768.0]].map(slowest_over_mean), [1.0, 1.0, 0.5]);
+    }
 
     #[test]
     fn core_lists_take_ranges_and_drop_repeats() {

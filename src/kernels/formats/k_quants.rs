@@ -18,7 +18,7 @@ impl Format for Q2K {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, part: usize, quad: usize) -> Ints<S> {
-        two_bits(block, 4, part, quad)
+        two_bits(block, 4, part, quad, 0)
     }
 
     #[inline(always)]
@@ -49,14 +49,14 @@ impl Format for Q3K {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, part: usize, quad: usize) -> Ints<S> {
-        two_bits(block, 8, part, quad) | (block.word(quad).byte_field(part, 1) << 2)
+        two_bits(block, 8, part, quad, 0) | block.word(quad).byte_field_at(part, 1, 2)
     }
 
     #[inline(always)]
     fn group_scale<S: Simd>(block: Block<S>, group: usize) -> (Ints<S>, usize) {
         let quad = group / 4;
         let low = block.word(24 + quad % 2).byte_field(quad / 2 * 4, 4);
-        ((low | (block.word(26).byte_field(2 * quad, 2) << 4)).lower_bytes(32), group % 4)
+        ((low | block.word(26).byte_field_at(2 * quad, 2, 4)).lower_bytes(32), group % 4)
     }
 }
 
@@ -104,7 +104,7 @@ impl Format for Q5K {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, part: usize, quad: usize) -> Ints<S> {
-        paired_nibbles(block, 12, part, quad) | (block.word(4 + quad).byte_field(part, 1) << 4)
+        paired_nibbles(block, 12, part, quad) | block.word(4 + quad).byte_field_at(part, 1, 4)
     }
 
     #[inline(always)]
@@ -136,7 +136,7 @@ impl Format for Q6K {
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, part: usize, quad: usize) -> Ints<S> {
         let low = block.word(part / 4 * 16 + part % 2 * 8 + quad).byte_field(part % 4 / 2 * 4, 4);
-        low | (two_bits(block, 32, part, quad) << 4)
+        low | two_bits(block, 32, part, quad, 4)
     }
 
     #[inline(always)]
@@ -151,10 +151,10 @@ fn scale_and_min<S: Simd>(word: Ints<S>) -> [Floats<S>; 2] {
     (word ^ 0x8000_0000).f16_pairs()
 }
 
-/// Each 32 bytes from word `first` on hold two bits of four parts.
+/// Each 32 bytes from word `first` on hold two bits of four parts. They go to bit `to` of the codes.
 #[inline(always)]
-fn two_bits<S: Simd>(block: Block<S>, first: usize, part: usize, quad: usize) -> Ints<S> {
-    block.word(first + part / 4 * 8 + quad).byte_field(part % 4 * 2, 2)
+fn two_bits<S: Simd>(block: Block<S>, first: usize, part: usize, quad: usize, to: u32) -> Ints<S> {
+    block.word(first + part / 4 * 8 + quad).byte_field_at(part % 4 * 2, 2, to)
 }
 
 /// Each 32 bytes from word `first` on hold the nibbles of two parts.
@@ -171,6 +171,6 @@ fn six_bits<S: Simd>(block: Block<S>, field: usize, quad: usize) -> Ints<S> {
     if quad == 0 {
         own.byte_field(0, 6)
     } else {
-        block.word(3).byte_field(4 * field, 4) | (own.byte_field(6, 2) << 4)
+        block.word(3).byte_field(4 * field, 4) | own.byte_field_at(6, 2, 4)
     }
 }

@@ -3,10 +3,12 @@
 //! Every quantized product goes through [`multiply_block`], block after block from the start of the row. That is
 //! the one summation order, whatever the number of tokens, threads or the weights' layout.
 
+use std::convert::identity;
 use std::marker::PhantomData;
 
-use super::inputs::{InputBlock, Method};
+use super::inputs::InputBlock;
 use crate::kernels::formats::{Block, Codes, Format, Shape};
+use crate::kernels::run::{Method, Run};
 use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at, unroll};
 
 /// A block's weights, in the form that the method of `INPUT` multiplies.
@@ -98,22 +100,21 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
     pub fn write<F: Format<Shape = H>>(block: Block<S>, lines: &mut [Line]) {
         let (simd, packed) = (block.simd, Packed::<S, F>(block, PhantomData));
         unroll!(if S::TILE_TOKENS > 1, part in 0..H::BLOCK / 32, {
-            for quad in 0..8 {
-                let codes = packed.codes(part, quad);
-                if const { matches!(Self::INPUT.method, Method::Pairs) } {
-                    // Sixteen bits have room for the group's scale, which then costs the tokens nothing.
-                    let factor = match H::BLOCK > H::GROUP {
-                        true => {
-                            let (word, byte) = F::group_scale(block, (32 * part + 4 * quad) / H::GROUP);
-                            simd.byte_factor(word.1, byte as u32)
-                        }
-                        false => simd.splat(0x0001_0001),
-                    };
-                    let [even, odd] = simd.byte_pairs(codes.1, factor);
+            if const { matches!(Self::INPUT.method, Method::Pairs) } {
+                // Sixteen bits have room for the group's scale, which then costs the tokens nothing.
+                let (word, byte) = F::group_scale(block, 32 * part / H::GROUP);
+                let factor = simd.byte_factor(word.1, byte as u32);
+                const { assert!(H::GROUP == 32 || !matches!(Self::INPUT.method, Method::Pairs)) };
+                for quad in 0..8 {
+                    let [even, odd] = simd.byte_pairs(packed.codes(part, quad).1, factor);
                     Ints(simd, even).store(&mut lines[16 * part + 2 * quad]);
                     Ints(simd, odd).store(&mut lines[16 * part + 2 * quad + 1]);
-                } else {
-                    codes.store(&mut lines[8 * part + quad]);
+                }
+            } else {
+                for pair in 0..4 {
+                    let [first, second] = simd.arrange([packed.codes(part, 2 * pair).1, packed.codes(part, 2 * pair + 1).1]);
+                    Ints(simd, first).store(&mut lines[8 * part + 2 * pair]);
+                    Ints(simd, second).store(&mut lines[8 * part + 2 * pair + 1]);
                 }
             }
             for group in part * Self::FACTORS / 8..(part + 1) * Self::FACTORS / 8 {
@@ -234,16 +235,19 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
                 .1;
             }
         }
-        unroll!(if TOKENS >= 4 && S::NARROW_SUMS, step in 0..W::INPUT.run / 4, {
-            let codes = weights.codes(part, run * W::INPUT.run / 4 + step).1;
-            for token in 0..TOKENS {
-                let input = splat_word(simd, inputs[token], first + 4 * step).1;
-                sums[token] = match signed {
-                    true => simd.dot_signed(sums[token], codes, input),
-                    false => simd.dot_bytes(sums[token], codes, input),
-                };
-            }
-        });
+        let mut run_inputs = *inputs;
+        for input in &mut run_inputs {
+            *input = &input[first..];
+        }
+        let codes = identity(
+            #[inline(always)]
+            |step: usize| weights.codes(part, run * W::INPUT.run / 4 + step).1,
+        );
+        let steps = W::INPUT.run / 4;
+        simd.dot_run(
+            &Run { is_signed: signed, is_arranged: !W::IS_PACKED, steps, codes, inputs: run_inputs },
+            &mut sums,
+        );
         if const { has_factors::<W::Shape>(W::INPUT) } {
             let factor = weights.group_factor(first / W::Shape::GROUP).1;
             for token in 0..TOKENS {

@@ -21,6 +21,8 @@ pub trait Form<S: Simd> {
 
 /// Unpacked blocks.
 pub trait Tile<S: Simd> {
+    /// The most tokens that go over the tile together.
+    const TOKENS: usize = S::TILE_TOKENS;
     const BLOCK_LINES: usize;
     const INPUT_BYTES: usize;
 
@@ -127,6 +129,8 @@ impl<S: Simd, F: FloatFormat> Form<S> for Float<F> {
 pub struct FloatTile;
 
 impl<S: Simd> Tile<S> for FloatTile {
+    // Float sums take half the registers of the widest integer ones.
+    const TOKENS: usize = if S::TILE_TOKENS == 2 { 4 } else { S::TILE_TOKENS };
     const BLOCK_LINES: usize = 8;
     const INPUT_BYTES: usize = 32;
 

@@ -6,19 +6,9 @@
 use zerocopy::IntoBytes;
 
 use crate::kernels::formats::{Codes, Format, Shape, with_format};
+use crate::kernels::run::Method;
 use crate::kernels::simd::{Floats, Ints, LANES, Simd, bytes_at, bytes_at_mut};
 use crate::quant::TensorType;
-
-/// How codes are multiplied. The integer sums are exact, so every method gives the same bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
-    /// Unsigned weight bytes times signed input bytes.
-    Bytes,
-    /// Signed bytes on both sides, where sums are too narrow for the first method.
-    Signed,
-    /// 16-bit values on both sides. Faster than the second method once many tokens share the widening.
-    Pairs,
-}
 
 /// One block of an input row: codes, run starts, group sums, scale, and scale times the sum of all codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +26,7 @@ pub struct InputBlock {
 impl InputBlock {
     pub(super) const fn new<S: Simd, H: Shape>(many_tokens: bool) -> Self {
         let method = match H::CODES {
-            Codes::Signed if S::NARROW_SUMS && many_tokens => Method::Pairs,
-            Codes::Signed if S::NARROW_SUMS => Method::Signed,
+            Codes::Signed => S::SIGNED_METHODS[many_tokens as usize],
             _ => Method::Bytes,
         };
         Self {
@@ -144,7 +133,7 @@ fn quantize_block<S: Simd>(
     // Sums of each sixteen codes, kept apart by their place in a word.
     let mut sums = [[0; 4]; 256 / LANES];
     for (index, (values, sums)) in values.iter().zip(&mut sums).enumerate() {
-        // The bound is for NaN alone.
+        // The bound keeps NaN from becoming a huge integer.
         let codes = (Floats::load(simd, values) * inverse).max(Floats::splat(simd, -127.0)).round();
         *sums = simd.fold_i32(codes.1);
         if block.method == Method::Pairs {

@@ -157,12 +157,14 @@ struct Tokens<'a> {
 impl Tokens<'_> {
     #[inline(never)]
     fn multiply<S: Simd, T: Tile<S>>(mut self, simd: S, lines: &[Line]) {
-        let share = self.upcoming.lines().div_ceil(self.indices.len().div_ceil(S::TILE_TOKENS));
-        if const { S::TILE_TOKENS >= 8 } {
+        let share = self.upcoming.lines().div_ceil(self.indices.len().div_ceil(T::TOKENS));
+        if const { T::TOKENS >= 8 } {
             self.in_groups::<S, T, 8>(simd, lines, share);
         }
-        if const { S::TILE_TOKENS >= 4 } {
+        if const { T::TOKENS >= 4 } {
             self.in_groups::<S, T, 4>(simd, lines, share);
+        }
+        if const { T::TOKENS >= 2 } {
             self.in_groups::<S, T, 2>(simd, lines, share);
         }
         self.in_groups::<S, T, 1>(simd, lines, share);

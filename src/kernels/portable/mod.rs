@@ -5,6 +5,7 @@ use std::array::from_fn;
 use half::f16;
 use zerocopy::transmute;
 
+use super::run::Run;
 use super::simd::{LANES, Simd};
 
 #[derive(Clone, Copy)]
@@ -152,11 +153,17 @@ impl Simd for Portable {
         from_fn(|first| a[first..].iter().step_by(4).fold(0, |sum: i32, &lane| sum.wrapping_add(lane as i32)))
     }
 
-    #[inline]
-    fn dot_bytes(self, sums: Words, unsigned: Words, signed: Words) -> Words {
-        let signed = self.byte_pairs(signed, self.splat(0x0001_0001));
-        let sums = self.dot_pairs(sums, unsigned.map(|word| word & 0x00ff_00ff), signed[0]);
-        self.dot_pairs(sums, unsigned.map(|word| (word >> 8) & 0x00ff_00ff), signed[1])
+    #[inline(always)]
+    fn dot_run<const TOKENS: usize>(
+        self,
+        run: &Run<impl Fn(usize) -> Words, TOKENS>,
+        sums: &mut [Words; TOKENS],
+    ) {
+        run.step_by_step(self, sums, |sums, unsigned, signed| {
+            let signed = self.byte_pairs(signed, self.splat(0x0001_0001));
+            let sums = self.dot_pairs(sums, unsigned.map(|word| word & 0x00ff_00ff), signed[0]);
+            self.dot_pairs(sums, unsigned.map(|word| (word >> 8) & 0x00ff_00ff), signed[1])
+        });
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use crate::kernels::run::{Method, Run};
 use crate::kernels::simd::{LANES, Simd};
 
 #[derive(Clone, Copy)]
@@ -95,16 +96,58 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
+impl<const VNNI: bool> Ymm<VNNI> {
+    intrinsics! {
+        fn dot_bytes(sums: Pair, unsigned: Pair, signed: Pair) -> Pair {
+            if VNNI {
+                return both!(_mm256_dpbusd_avx_epi32(sums, unsigned, signed));
+            }
+            [
+                in_order(_mm256_add_epi16(sums[0], _mm256_maddubs_epi16(unsigned[0], signed[0]))),
+                in_order(_mm256_add_epi16(sums[1], _mm256_maddubs_epi16(unsigned[1], signed[1]))),
+            ]
+        }
+        // Moves the sign of `a` over to `b`, since the instruction wants one side unsigned.
+        fn dot_signed(sums: Pair, a: Pair, b: Pair) -> Pair {
+            let (size, signed) = (both!(_mm256_abs_epi8(a)), both!(_mm256_sign_epi8(b, a)));
+            let halves = both!(_mm256_maddubs_epi16(size, signed));
+            let products = both!(_mm256_madd_epi16(halves; _mm256_set1_epi16(1)));
+            let sums = both!(_mm256_add_epi32(sums, products));
+            both!(in_order(sums))
+        }
+    }
+}
+
 impl<const VNNI: bool> Simd for Ymm<VNNI> {
     type Vector = Pair;
 
     const NARROW_SUMS: bool = !VNNI;
     const TILE_TOKENS: usize = 4;
+    // Pairs take fewer instructions than moving signs, once many tokens share the widening.
+    const SIGNED_METHODS: [Method; 2] =
+        if VNNI { [Method::Bytes; 2] } else { [Method::Signed, Method::Pairs] };
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
         unsafe { if VNNI { with_vnni(kernel) } else { with_avx2(kernel) } }
+    }
+
+    #[inline(always)]
+    fn dot_run<const TOKENS: usize>(
+        self,
+        run: &Run<impl Fn(usize) -> Pair, TOKENS>,
+        sums: &mut [Pair; TOKENS],
+    ) {
+        run.step_by_step(
+            self,
+            sums,
+            #[inline(always)]
+            |sums, codes, input| match run.is_signed {
+                true => self.dot_signed(sums, codes, input),
+                false => self.dot_bytes(sums, codes, input),
+            },
+        );
     }
 
     intrinsics! {
@@ -167,15 +210,6 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
             zerocopy::transmute!(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))
         }
 
-        fn dot_bytes(sums: Pair, unsigned: Pair, signed: Pair) -> Pair {
-            if VNNI {
-                return both!(_mm256_dpbusd_avx_epi32(sums, unsigned, signed));
-            }
-            [
-                in_order(_mm256_add_epi16(sums[0], _mm256_maddubs_epi16(unsigned[0], signed[0]))),
-                in_order(_mm256_add_epi16(sums[1], _mm256_maddubs_epi16(unsigned[1], signed[1]))),
-            ]
-        }
         fn dot_pairs(sums: Pair, a: Pair, b: Pair) -> Pair {
             [
                 in_order(_mm256_add_epi32(sums[0], _mm256_madd_epi16(a[0], b[0]))),
@@ -187,14 +221,6 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
             let raised = both!(_mm256_sll_epi16(bytes; eight));
             let (even, odd) = (both!(_mm256_sra_epi16(raised; eight)), both!(_mm256_sra_epi16(bytes; eight)));
             [both!(_mm256_mullo_epi16(even, factor)), both!(_mm256_mullo_epi16(odd, factor))]
-        }
-        // Moves the sign of `a` over to `b`, since the instruction wants one side unsigned.
-        fn dot_signed(sums: Pair, a: Pair, b: Pair) -> Pair {
-            let (size, signed) = (both!(_mm256_abs_epi8(a)), both!(_mm256_sign_epi8(b, a)));
-            let halves = both!(_mm256_maddubs_epi16(size, signed));
-            let products = both!(_mm256_madd_epi16(halves; _mm256_set1_epi16(1)));
-            let sums = both!(_mm256_add_epi32(sums, products));
-            both!(in_order(sums))
         }
         // Narrow sums take the factor in both halves of a lane.
         fn byte_factor(bytes: Pair, index: u32) -> Pair {

@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use crate::kernels::run::Run;
 use crate::kernels::simd::{LANES, Simd};
 
 #[derive(Clone, Copy)]
@@ -35,6 +36,14 @@ fn every_fourth(rows: &[&[u8; 16]; LANES], first: usize) -> __m512i {
     _mm512_inserti32x4::<3>(_mm512_inserti32x4::<2>(two, load(8)), load(12))
 }
 
+impl Avx512 {
+    intrinsics! {
+        fn dot_bytes(sums: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
+            _mm512_dpbusd_epi32(sums, unsigned, signed)
+        }
+    }
+}
+
 impl Simd for Avx512 {
     type Vector = __m512i;
 
@@ -45,6 +54,20 @@ impl Simd for Avx512 {
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
         unsafe { with_avx512(kernel) }
+    }
+
+    #[inline(always)]
+    fn dot_run<const TOKENS: usize>(
+        self,
+        run: &Run<impl Fn(usize) -> __m512i, TOKENS>,
+        sums: &mut [__m512i; TOKENS],
+    ) {
+        run.step_by_step(
+            self,
+            sums,
+            #[inline(always)]
+            |sums, codes, input| self.dot_bytes(sums, codes, input),
+        );
     }
 
     intrinsics! {
@@ -96,9 +119,6 @@ impl Simd for Avx512 {
             zerocopy::transmute!(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))
         }
 
-        fn dot_bytes(sums: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(sums, unsigned, signed)
-        }
         fn dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(sums, a, b) }
         fn byte_pairs(bytes: __m512i, factor: __m512i) -> [__m512i; 2] {
             let even = _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(bytes));

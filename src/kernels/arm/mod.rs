@@ -1,0 +1,54 @@
+//! The AArch64 instruction sets. They share their vector operations and differ in how they multiply bytes.
+
+mod dotprod;
+mod i8mm;
+mod neon;
+mod widening;
+
+use std::arch::aarch64::uint8x16_t;
+
+pub use dotprod::Dotprod;
+pub use i8mm::I8mm;
+pub use neon::Neon;
+pub use widening::Widening;
+
+use super::run::Run;
+
+/// Sixteen lanes.
+type Quad = [uint8x16_t; 4];
+
+/// A way to multiply bytes. The constants and methods are those of [`super::simd::Simd`].
+pub trait Multiplier: Copy + Send + Sync + 'static {
+    const NARROW_SUMS: bool = false;
+    const TILE_TOKENS: usize = 4;
+
+    /// `None` on a CPU without the instructions.
+    fn detect() -> Option<Self>;
+
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    #[inline(always)]
+    fn arrange(self, steps: [Quad; 2]) -> [Quad; 2] {
+        steps
+    }
+
+    fn dot_run<const TOKENS: usize>(
+        self,
+        run: &Run<impl Fn(usize) -> Quad, TOKENS>,
+        sums: &mut [Quad; TOKENS],
+    );
+}
+
+/// A register as another element type.
+#[inline(always)]
+fn cast<From: Register, To: Register>(register: From) -> To {
+    // SAFETY: all registers have sixteen bytes, and any bits are a value of each.
+    unsafe { std::mem::transmute_copy(&register) }
+}
+
+trait Register: Copy {}
+
+macro_rules! registers {
+    ($($name:ident),*) => { $(impl Register for std::arch::aarch64::$name {})* };
+}
+registers!(uint8x16_t, int8x16_t, uint16x8_t, int16x8_t, uint32x4_t, int32x4_t, int64x2_t, float32x4_t);
