@@ -38,10 +38,6 @@ pub fn line(level: Level, message: Arguments) {
     write(level, &format!("{message}\n"));
 }
 
-macro_rules! log_debug {
-    ($($format:tt)*) => { $crate::log::line($crate::log::Level::Debug, format_args!($($format)*)) };
-}
-
 macro_rules! log_info {
     ($($format:tt)*) => { $crate::log::line($crate::log::Level::Info, format_args!($($format)*)) };
 }

@@ -196,6 +196,6 @@ mod tests {
             assert_eq!(index, 0);
         };
         assert!(catch_unwind(AssertUnwindSafe(|| pool.run(2, &failing))).is_err());
-        pool.run(2, &|_| drop(all_here.wait()));
+        pool.run(2, &|_| _ = all_here.wait());
     }
 }

@@ -108,7 +108,7 @@ fn decode_nibbles<S: Simd, const BYTES: usize, const CODEBOOK: bool, const STRID
     row: &[u8],
     lines: &mut [Line],
 ) {
-    let (has_min, has_fifth_bits) = (BYTES % 4 == 0, BYTES >= 22);
+    let (has_min, has_fifth_bits) = (BYTES.is_multiple_of(4), BYTES >= 22);
     // Multiplying by these moves bit `lane` to bit 15.
     let raise: [u32; LANES] = const {
         let (mut raise, mut lane) = ([0; LANES], 0);

@@ -65,7 +65,7 @@ impl Activation {
         // Both are `x` times a logistic function.
         let exponent = match self {
             Self::Silu => x * -1.0,
-            Self::Gelu => x * (x * x * 0.044_715 + 1.0) * -1.595_769_1,
+            Self::Gelu => x * (x * x * 0.044_715 + 1.0) * -1.595_769,
         };
         x / (exponent.exp() + 1.0)
     }

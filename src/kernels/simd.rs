@@ -352,17 +352,20 @@ impl<S: Simd> Floats<S> {
 /// A `for` loop over a constant count of at most 8 that is straight-line code if a constant condition holds.
 /// That costs build time, so it is only for the hottest loops that the compiler would leave rolled.
 macro_rules! unroll {
-    (if $condition:expr, $index:ident in 0..$count:expr, $body:block) => {
+    (if $condition:expr, $index:ident in 0..$count:expr, $body:block) => {{
+        #[allow(unused_mut)]
+        let mut body = std::convert::identity(#[inline(always)] |$index: usize| $body);
         if const { $condition && !cfg!(debug_assertions) } {
-            unroll!(@each $index, $count, $body, 0 1 2 3 4 5 6 7);
+            unroll!(@each body, $count, 0 1 2 3 4 5 6 7);
         } else {
-            for $index in 0..$count $body
+            for index in 0..$count {
+                body(index);
+            }
         }
-    };
-    (@each $index:ident, $count:expr, $body:block, $($value:literal)*) => {
-        $(if const { $value < $count } {
-            let $index: usize = std::convert::identity($value);
-            $body
+    }};
+    (@each $body:ident, $count:expr, $($index:literal)*) => {
+        $(if const { $index < $count } {
+            $body($index);
         })*
     };
 }
