@@ -14,40 +14,39 @@ pub enum Method {
 }
 
 /// Sixteen or 32 codes of each row of a panel, and of each of a few tokens.
-pub struct Run<'a, Codes, const TOKENS: usize> {
-    pub is_signed: bool,
+pub trait Run<S: Simd, const TOKENS: usize> {
+    /// Whether the method is [`Method::Signed`]. Otherwise it is [`Method::Bytes`].
+    const SIGNED: bool;
     /// Whether the codes come from a tile, and so went through [`Simd::arrange`].
-    pub is_arranged: bool,
+    const ARRANGED: bool;
     /// Words of four codes.
-    pub steps: usize,
-    /// The weights' vector for a step.
-    pub codes: Codes,
-    pub inputs: [&'a [u8]; TOKENS],
-}
+    const STEPS: usize;
 
-impl<Codes, const TOKENS: usize> Run<'_, Codes, TOKENS> {
+    fn simd(&self) -> S;
+
+    /// The weights' vector for a step.
+    fn codes(&self, step: usize) -> S::Vector;
+
+    /// A token's codes.
+    fn inputs(&self, token: usize) -> &[u8];
+
     /// A token's word for a step, in every lane.
     #[inline(always)]
-    pub fn input<S: Simd>(&self, simd: S, token: usize, step: usize) -> S::Vector {
-        simd.splat(u32::from_ne_bytes(*bytes_at(self.inputs[token], 4 * step)))
+    fn input(&self, token: usize, step: usize) -> S::Vector {
+        self.simd().splat(u32::from_ne_bytes(*bytes_at(self.inputs(token), 4 * step)))
     }
 
     /// The run for an instruction set whose `dot(sums, codes, input)` takes one step.
     #[inline(always)]
-    pub fn step_by_step<S: Simd>(
+    fn step_by_step(
         &self,
-        simd: S,
         sums: &mut [S::Vector; TOKENS],
         dot: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
-    ) where
-        Codes: Fn(usize) -> S::Vector,
-    {
-        unroll!(if TOKENS >= 4 && S::NARROW_SUMS, step in 0..8, {
-            if step < self.steps {
-                let codes = (self.codes)(step);
-                for token in 0..TOKENS {
-                    sums[token] = dot(sums[token], codes, self.input(simd, token, step));
-                }
+    ) {
+        unroll!(if S::UNROLLED && (TOKENS >= 4 || !Self::ARRANGED), step in 0..Self::STEPS, {
+            let codes = self.codes(step);
+            for token in 0..TOKENS {
+                sums[token] = dot(sums[token], codes, self.input(token, step));
             }
         });
     }

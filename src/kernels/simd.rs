@@ -36,6 +36,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const NARROW_SUMS: bool;
     /// How many tokens' sums fit in the registers beside a vector of weights: 1, 2, 4 or 8.
     const TILE_TOKENS: usize;
+    /// Whether speed is worth the build time of [`unroll`].
+    const UNROLLED: bool = true;
     /// How codes that fill a signed byte are multiplied, for one token and for many. For [`Method::Bytes`] they
     /// are raised by 128 first.
     const SIGNED_METHODS: [Method; 2] = [Method::Bytes; 2];
@@ -73,11 +75,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn fold_i32(self, a: Self::Vector) -> [i32; 4];
 
     /// Adds each token's products to its sums.
-    fn dot_run<const TOKENS: usize>(
-        self,
-        run: &Run<impl Fn(usize) -> Self::Vector, TOKENS>,
-        sums: &mut [Self::Vector; TOKENS],
-    );
+    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [Self::Vector; TOKENS]);
     /// Adds the products of each lane's two signed 16-bit halves.
     fn dot_pairs(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Each lane's signed bytes 0 and 2, then 1 and 3, as 16-bit halves multiplied by `factor`.

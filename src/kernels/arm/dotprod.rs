@@ -6,9 +6,9 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
-use super::{Multiplier, Quad};
+use super::{Multiplier, Quad, one_step_ahead};
 use crate::kernels::run::Run;
-use crate::kernels::simd::{bytes_at, unroll};
+use crate::kernels::simd::{Simd, bytes_at};
 
 #[derive(Clone, Copy)]
 pub struct Dotprod(());
@@ -16,55 +16,25 @@ pub struct Dotprod(());
 /// Adds each lane of `codes` times word `WORD` of `inputs`. The intrinsic is not stable.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot<const WORD: usize>(mut sums: uint8x16_t, codes: uint8x16_t, inputs: uint8x16_t) -> uint8x16_t {
+fn sdot<const WORD: usize>(sums: &mut Quad, codes: Quad, inputs: uint8x16_t) {
     // SAFETY: registers only, and the function has the feature.
     unsafe {
         asm!(
-            "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
-            inout(vreg) sums, in(vreg) codes, in(vreg) inputs, const WORD,
+            "sdot {0:v}.4s, {4:v}.16b, {8:v}.4b[{9}]",
+            "sdot {1:v}.4s, {5:v}.16b, {8:v}.4b[{9}]",
+            "sdot {2:v}.4s, {6:v}.16b, {8:v}.4b[{9}]",
+            "sdot {3:v}.4s, {7:v}.16b, {8:v}.4b[{9}]",
+            inout(vreg) sums[0], inout(vreg) sums[1], inout(vreg) sums[2], inout(vreg) sums[3],
+            in(vreg) codes[0], in(vreg) codes[1], in(vreg) codes[2], in(vreg) codes[3], in(vreg) inputs, const WORD,
             options(nomem, nostack, preserves_flags),
         );
     }
-    sums
 }
 
 #[inline(never)]
 #[target_feature(enable = "dotprod")]
 fn with_dotprod<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
-}
-
-impl Dotprod {
-    /// Four steps from `first` on, whose inputs are one register for each token.
-    #[inline(always)]
-    fn four_steps<const TOKENS: usize>(
-        self,
-        run: &Run<impl Fn(usize) -> Quad, TOKENS>,
-        first: usize,
-        sums: &mut [Quad; TOKENS],
-    ) {
-        // SAFETY: `self` shows that the CPU has the instruction, and each load is from an array of its size.
-        unsafe {
-            let mut inputs = [vdupq_n_u8(0); TOKENS];
-            for token in 0..TOKENS {
-                inputs[token] = vld1q_u8(bytes_at::<16>(run.inputs[token], 4 * first).as_ptr());
-            }
-            unroll!(if true, word in 0..4, {
-                let codes = (run.codes)(first + word);
-                for token in 0..TOKENS {
-                    for rows in 0..4 {
-                        let (sum, codes, inputs) = (sums[token][rows], codes[rows], inputs[token]);
-                        sums[token][rows] = match word {
-                            0 => sdot::<0>(sum, codes, inputs),
-                            1 => sdot::<1>(sum, codes, inputs),
-                            2 => sdot::<2>(sum, codes, inputs),
-                            _ => sdot::<3>(sum, codes, inputs),
-                        };
-                    }
-                }
-            });
-        }
-    }
 }
 
 impl Multiplier for Dotprod {
@@ -80,14 +50,33 @@ impl Multiplier for Dotprod {
 
     /// Unsigned codes are below 128, so they are right as signed ones too.
     #[inline(always)]
-    fn dot_run<const TOKENS: usize>(
+    fn dot_run<S: Simd<Vector = Quad>, R: Run<S, TOKENS>, const TOKENS: usize>(
         self,
-        run: &Run<impl Fn(usize) -> Quad, TOKENS>,
+        run: &R,
         sums: &mut [Quad; TOKENS],
     ) {
-        self.four_steps(run, 0, sums);
-        if run.steps > 4 {
-            self.four_steps(run, 4, sums);
+        // SAFETY: `self` shows that the CPU has the instruction, and each load is from an array of its size.
+        unsafe {
+            let mut inputs = [vdupq_n_u8(0); TOKENS];
+            one_step_ahead(
+                run,
+                #[inline(always)]
+                |step, codes| {
+                    if step % 4 == 0 {
+                        for token in 0..TOKENS {
+                            inputs[token] = vld1q_u8(bytes_at::<16>(run.inputs(token), 4 * step).as_ptr());
+                        }
+                    }
+                    for token in 0..TOKENS {
+                        match step % 4 {
+                            0 => sdot::<0>(&mut sums[token], codes, inputs[token]),
+                            1 => sdot::<1>(&mut sums[token], codes, inputs[token]),
+                            2 => sdot::<2>(&mut sums[token], codes, inputs[token]),
+                            _ => sdot::<3>(&mut sums[token], codes, inputs[token]),
+                        }
+                    }
+                },
+            );
         }
     }
 }

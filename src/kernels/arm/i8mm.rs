@@ -5,7 +5,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use super::{Dotprod, Multiplier, Quad, cast};
 use crate::kernels::run::Run;
-use crate::kernels::simd::{bytes_at, unroll};
+use crate::kernels::simd::{Simd, bytes_at, unroll};
 
 #[derive(Clone, Copy)]
 pub struct I8mm(Dotprod);
@@ -63,12 +63,12 @@ impl Multiplier for I8mm {
     }
 
     #[inline(always)]
-    fn dot_run<const TOKENS: usize>(
+    fn dot_run<S: Simd<Vector = Quad>, R: Run<S, TOKENS>, const TOKENS: usize>(
         self,
-        run: &Run<impl Fn(usize) -> Quad, TOKENS>,
+        run: &R,
         sums: &mut [Quad; TOKENS],
     ) {
-        if !run.is_arranged {
+        if !R::ARRANGED {
             return self.0.dot_run(run, sums);
         }
         // A token without a partner is paired with itself.
@@ -83,15 +83,15 @@ impl Multiplier for I8mm {
                 }
             }
             unroll!(if true, sixteen in 0..2, {
-                if 4 * sixteen < run.steps {
+                if 4 * sixteen < R::STEPS {
                     let mut inputs = [[vdupq_n_s64(0); 2]; TOKENS];
                     for pair in 0..pairs {
-                        let first = vld1q_u8(bytes_at::<16>(run.inputs[2 * pair], 16 * sixteen).as_ptr());
-                        let second = vld1q_u8(bytes_at::<16>(run.inputs[2 * pair + partner], 16 * sixteen).as_ptr());
+                        let first = vld1q_u8(bytes_at::<16>(run.inputs(2 * pair), 16 * sixteen).as_ptr());
+                        let second = vld1q_u8(bytes_at::<16>(run.inputs(2 * pair + partner), 16 * sixteen).as_ptr());
                         inputs[pair] = swap_halves(cast(first), cast(second));
                     }
                     unroll!(if true, step in 0..4, {
-                        let codes = (run.codes)(4 * sixteen + step);
+                        let codes = run.codes(4 * sixteen + step);
                         for pair in 0..pairs {
                             for rows in 0..4 {
                                 let square = &mut squares[pair][rows][step % 2];

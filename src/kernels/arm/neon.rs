@@ -111,17 +111,15 @@ impl<M: Multiplier> Simd for Neon<M> {
     }
 
     #[inline(always)]
-    fn dot_run<const TOKENS: usize>(
-        self,
-        run: &Run<impl Fn(usize) -> Quad, TOKENS>,
-        sums: &mut [Quad; TOKENS],
-    ) {
+    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [Quad; TOKENS]) {
         self.0.dot_run(run, sums);
     }
 
     intrinsics! {
+        // Not marked as leaving memory alone: the compiler would keep a block's words from one part to the next,
+        // on the stack, where loading them again is cheaper.
         fn prefetch(address: *const u8) {
-            asm!("prfm pldl1keep, [{0}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+            asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, preserves_flags));
         }
 
         fn load(bytes: &[u8; 64]) -> Quad { bytes.as_ptr().cast::<Quad>().read_unaligned() }

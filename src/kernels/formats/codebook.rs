@@ -46,8 +46,10 @@ impl Format for Iq4Xs {
 
     #[inline(always)]
     fn group_scale<S: Simd>(block: Block<S>, group: usize) -> (Ints<S>, usize) {
-        let low = (block.word(1) >> (4 * group as u32)) & 0x0f;
-        let high = (block.word(0) >> (12 + 2 * group as u32)) & 0x30;
-        ((low | high).lower_bytes(32), 0)
+        // The even groups' four scales at once, or the odd groups'.
+        let high = (block.word(0) >> (16 + group as u32 % 2 * 2)) & 0x3333;
+        let high = (high | (high << 8)) & 0x0033_0033;
+        let high = ((high << 4) | (high << 8)) & 0x3030_3030;
+        ((block.word(1).byte_field(group % 2 * 4, 4) | high).lower_bytes(32), group / 2)
     }
 }

@@ -3,7 +3,6 @@
 //! Every quantized product goes through [`multiply_block`], block after block from the start of the row. That is
 //! the one summation order, whatever the number of tokens, threads or the weights' layout.
 
-use std::convert::identity;
 use std::marker::PhantomData;
 
 use super::inputs::InputBlock;
@@ -99,23 +98,23 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
     #[inline(always)]
     pub fn write<F: Format<Shape = H>>(block: Block<S>, lines: &mut [Line]) {
         let (simd, packed) = (block.simd, Packed::<S, F>(block, PhantomData));
-        unroll!(if S::TILE_TOKENS > 1, part in 0..H::BLOCK / 32, {
+        unroll!(if S::UNROLLED, part in 0..H::BLOCK / 32, {
             if const { matches!(Self::INPUT.method, Method::Pairs) } {
                 // Sixteen bits have room for the group's scale, which then costs the tokens nothing.
                 let (word, byte) = F::group_scale(block, 32 * part / H::GROUP);
                 let factor = simd.byte_factor(word.1, byte as u32);
                 const { assert!(H::GROUP == 32 || !matches!(Self::INPUT.method, Method::Pairs)) };
-                for quad in 0..8 {
+                unroll!(if S::UNROLLED, quad in 0..8, {
                     let [even, odd] = simd.byte_pairs(packed.codes(part, quad).1, factor);
                     Ints(simd, even).store(&mut lines[16 * part + 2 * quad]);
                     Ints(simd, odd).store(&mut lines[16 * part + 2 * quad + 1]);
-                }
+                });
             } else {
-                for pair in 0..4 {
+                unroll!(if S::UNROLLED, pair in 0..4, {
                     let [first, second] = simd.arrange([packed.codes(part, 2 * pair).1, packed.codes(part, 2 * pair + 1).1]);
                     Ints(simd, first).store(&mut lines[8 * part + 2 * pair]);
                     Ints(simd, second).store(&mut lines[8 * part + 2 * pair + 1]);
-                }
+                });
             }
             for group in part * Self::FACTORS / 8..(part + 1) * Self::FACTORS / 8 {
                 packed.group_factor(group).store(&mut lines[Self::FACTORS_AT + group]);
@@ -165,6 +164,36 @@ fn splat_word<S: Simd>(simd: S, input: &[u8], offset: usize) -> Ints<S> {
     Ints::splat(simd, u32::from_ne_bytes(*bytes_at(input, offset)))
 }
 
+/// Run `run` of part `part` of a block.
+struct BlockRun<'a, S, W, const TOKENS: usize> {
+    simd: S,
+    weights: W,
+    inputs: &'a [&'a [u8]; TOKENS],
+    part: usize,
+    run: usize,
+}
+
+impl<S: Simd, W: Weights<S>, const TOKENS: usize> Run<S, TOKENS> for BlockRun<'_, S, W, TOKENS> {
+    const SIGNED: bool = matches!(W::INPUT.method, Method::Signed);
+    const ARRANGED: bool = !W::IS_PACKED;
+    const STEPS: usize = W::INPUT.run / 4;
+
+    #[inline(always)]
+    fn simd(&self) -> S {
+        self.simd
+    }
+
+    #[inline(always)]
+    fn codes(&self, step: usize) -> S::Vector {
+        self.weights.codes(self.part, self.run * Self::STEPS + step).1
+    }
+
+    #[inline(always)]
+    fn inputs(&self, token: usize) -> &[u8] {
+        &self.inputs[token][32 * self.part + 4 * Self::STEPS * self.run..]
+    }
+}
+
 /// Adds the block's products to `sums`. Each of `inputs` is one token's block.
 #[inline(always)]
 pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
@@ -174,7 +203,7 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
     sums: &mut [Line; TOKENS],
 ) {
     let mut totals = [Ints::splat(simd, 0); TOKENS];
-    unroll!(if W::IS_PACKED && S::TILE_TOKENS > 1, part in 0..W::Shape::BLOCK / 32, {
+    unroll!(if W::IS_PACKED && S::UNROLLED, part in 0..W::Shape::BLOCK / 32, {
         weights.prefetch(part);
         multiply_part(simd, weights, inputs, part, &mut totals);
     });
@@ -222,7 +251,7 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
         return;
     }
     let signed = const { matches!(W::INPUT.method, Method::Signed) };
-    for run in 0..const { 32 / W::INPUT.run } {
+    unroll!(if W::IS_PACKED && S::UNROLLED, run in 0..32 / W::INPUT.run, {
         let first = 32 * part + run * W::INPUT.run;
         let mut sums = [simd.splat(0); TOKENS];
         if const { W::INPUT.has_starts } {
@@ -235,19 +264,7 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
                 .1;
             }
         }
-        let mut run_inputs = *inputs;
-        for input in &mut run_inputs {
-            *input = &input[first..];
-        }
-        let codes = identity(
-            #[inline(always)]
-            |step: usize| weights.codes(part, run * W::INPUT.run / 4 + step).1,
-        );
-        let steps = W::INPUT.run / 4;
-        simd.dot_run(
-            &Run { is_signed: signed, is_arranged: !W::IS_PACKED, steps, codes, inputs: run_inputs },
-            &mut sums,
-        );
+        simd.dot_run(&BlockRun { simd, weights, inputs, part, run }, &mut sums);
         if const { has_factors::<W::Shape>(W::INPUT) } {
             let factor = weights.group_factor(first / W::Shape::GROUP).1;
             for token in 0..TOKENS {
@@ -264,5 +281,5 @@ fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
                     + Ints(simd, if signed { sums[token] } else { simd.widen_sums(sums[token]) });
             }
         }
-    }
+    });
 }

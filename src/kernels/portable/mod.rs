@@ -38,6 +38,7 @@ impl Simd for Portable {
 
     const NARROW_SUMS: bool = false;
     const TILE_TOKENS: usize = 1;
+    const UNROLLED: bool = false;
 
     #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -154,12 +155,8 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot_run<const TOKENS: usize>(
-        self,
-        run: &Run<impl Fn(usize) -> Words, TOKENS>,
-        sums: &mut [Words; TOKENS],
-    ) {
-        run.step_by_step(self, sums, |sums, unsigned, signed| {
+    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [Words; TOKENS]) {
+        run.step_by_step(sums, |sums, unsigned, signed| {
             let signed = self.byte_pairs(signed, self.splat(0x0001_0001));
             let sums = self.dot_pairs(sums, unsigned.map(|word| word & 0x00ff_00ff), signed[0]);
             self.dot_pairs(sums, unsigned.map(|word| (word >> 8) & 0x00ff_00ff), signed[1])

@@ -134,16 +134,11 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_run<const TOKENS: usize>(
-        self,
-        run: &Run<impl Fn(usize) -> Pair, TOKENS>,
-        sums: &mut [Pair; TOKENS],
-    ) {
+    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [Pair; TOKENS]) {
         run.step_by_step(
-            self,
             sums,
             #[inline(always)]
-            |sums, codes, input| match run.is_signed {
+            |sums, codes, input| match R::SIGNED {
                 true => self.dot_signed(sums, codes, input),
                 false => self.dot_bytes(sums, codes, input),
             },

@@ -57,13 +57,8 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot_run<const TOKENS: usize>(
-        self,
-        run: &Run<impl Fn(usize) -> __m512i, TOKENS>,
-        sums: &mut [__m512i; TOKENS],
-    ) {
+    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [__m512i; TOKENS]) {
         run.step_by_step(
-            self,
             sums,
             #[inline(always)]
             |sums, codes, input| self.dot_bytes(sums, codes, input),
