@@ -12,7 +12,7 @@ use crate::os::{memory, pages::Pages};
 use crate::source::{Source, TensorBytes, TensorInfo};
 
 /// Stripes that one thread fills in a row, so that threads seldom fault in the same huge page.
-const TASK_STRIPES: usize = 96;
+const TASK_STRIPES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WeightId(usize);

@@ -2,7 +2,7 @@ use std::io::Write;
 
 use super::samples::float_fields;
 use super::*;
-use crate::kernels::{LANES, Line, TIERS, panel_bytes};
+use crate::kernels::{LANES, Line, TIERS, panel_bytes, stripe_panels};
 
 fn tiers() -> impl Iterator<Item = (&'static str, Box<dyn Kernels>)> {
     TIERS.iter().filter_map(|tier| Some((tier.name, (tier.detect)()?)))
@@ -47,7 +47,7 @@ fn products_are_right_and_the_same_alone_together_and_packed() {
     for (name, kernels) in tiers() {
         for ty in weight_types() {
             let (rows, cols) =
-                (if name == "portable" { 18 } else { 147 }, if ty.block_len() == 1 { 301 } else { 1280 });
+                (if name == "portable" { 18 } else { 35 }, if ty.block_len() == 1 { 301 } else { 1280 });
             let matrix = Matrix { ty, rows, cols, bytes: &random.weights(ty, rows * cols), packed: false };
             let packed = Matrix { bytes: &pack(&*kernels, matrix), packed: true, ..matrix };
             let values = random.floats(7 * cols);
@@ -67,6 +67,17 @@ fn products_are_right_and_the_same_alone_together_and_packed() {
             }
         }
     }
+}
+
+#[test]
+fn rows_are_found_in_every_stripe() {
+    let (ty, cols) = (TensorType::Q8_0, 2048);
+    let rows = LANES * (2 * stripe_panels(panel_bytes(ty, cols)) + 1) + 3;
+    let mut random = Random::default();
+    let matrix = Matrix { ty, rows, cols, bytes: &random.weights(ty, rows * cols), packed: false };
+    let (kernels, values) = (crate::kernels::active(), random.floats(2 * cols));
+    let packed = Matrix { bytes: &pack(kernels, matrix), packed: true, ..matrix };
+    assert_eq!(bits(&product(kernels, packed, &values)), bits(&product(kernels, matrix, &values)));
 }
 
 #[test]

@@ -11,8 +11,8 @@ use crate::kernels::formats::{BlockLayout, FloatFormat, Format, with_format};
 use crate::kernels::simd::{LANES, Simd};
 use crate::quant::TensorType;
 
-/// About the size of a stripe: each plane is a long stream, and a stripe's rows still fit in the cache to be packed.
-const STRIPE_BYTES: usize = 256 << 10;
+/// About the size of a stripe. Longer streams are no faster.
+const STRIPE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
@@ -38,9 +38,11 @@ pub fn panel_bytes(ty: TensorType, cols: usize) -> usize {
     block_layout(ty).map_or(0, |layout| cols.div_ceil(layout.len) * layout.panel_bytes())
 }
 
-/// The panels in each stripe but the last: a power of two. Whole stripes can be packed one by one.
+/// The panels in each stripe but the last. Whole stripes can be packed one by one.
+#[inline(always)]
 pub fn stripe_panels(panel_bytes: usize) -> usize {
-    1 << STRIPE_BYTES.ilog2().saturating_sub(panel_bytes.next_power_of_two().ilog2())
+    // Odd, so that the planes are not a large power of two apart.
+    (STRIPE_BYTES >> panel_bytes.next_power_of_two().ilog2()) | 1
 }
 
 impl<'a> Matrix<'a> {
@@ -92,7 +94,7 @@ impl<'a> Matrix<'a> {
     pub(super) fn packed_blocks(&self, layout: BlockLayout, panel: usize, range: Range<usize>) -> Blocks<'a> {
         let blocks = self.cols.div_ceil(layout.len);
         let stripe = stripe_panels(blocks * layout.panel_bytes());
-        let first_panel = panel & !(stripe - 1);
+        let first_panel = panel - panel % stripe;
         let (bytes, before) =
             (&self.bytes[first_panel * blocks * layout.panel_bytes()..], (panel - first_panel) * blocks);
         let total = stripe.min(self.panels() - first_panel) * blocks;
