@@ -17,6 +17,7 @@ pub mod chat;
 pub mod context;
 pub mod grammar;
 pub mod sampling;
+pub mod self_check;
 
 pub mod model;
 

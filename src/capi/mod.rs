@@ -30,6 +30,7 @@ pub mod model;
 pub mod outputs;
 mod pointers;
 pub mod sampler;
+pub mod self_check;
 pub mod split;
 pub mod state;
 mod stream;

@@ -1,0 +1,150 @@
+//! Timing memory and single kernels. Every rate is in billions a second.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use crate::error::Result;
+use crate::exec::{Affine, Executor, Finish, HeadSteps, Matrix, Rows, Target};
+use crate::kernels::check::Random;
+use crate::kernels::{self, LANES, panel_bytes};
+use crate::memory::store::{CacheShape, KvStore, Side};
+use crate::os::pages::Pages;
+use crate::quant::TensorType;
+
+/// A trial repeats its work for this long, so that a slow CPU takes no longer than a fast one.
+const TRIAL: Duration = Duration::from_millis(80);
+const ROWS: usize = 3072;
+const COLS: usize = 1536;
+const PURPOSE: &str = "measuring speed";
+
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub threads: usize,
+    /// How much memory to go through. It should be far more than the CPU's caches hold, as a model is.
+    pub bytes: usize,
+    pub trials: usize,
+}
+
+/// One way of multiplying by a matrix.
+#[derive(Clone, Copy)]
+pub struct Product {
+    /// Whether the weights are repacked, or laid out as in the file.
+    pub packed: bool,
+    pub tokens: usize,
+}
+
+impl Effort {
+    /// Noise only ever adds time, so the fastest trial says most about the code.
+    pub fn best_rate(&self, amount: usize, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+        let mut best = 0.0_f64;
+        for _ in 0..self.trials {
+            let (start, mut done) = (Instant::now(), 0);
+            while done == 0 || start.elapsed() < TRIAL {
+                work()?;
+                done += amount;
+            }
+            best = best.max(done as f64 / start.elapsed().as_secs_f64() / 1e9);
+        }
+        Ok(best)
+    }
+
+    /// Bytes read from memory.
+    pub fn bandwidth(&self) -> Result<f64> {
+        let mut pages = Pages::allocate(self.bytes / 8 * 8, PURPOSE)?;
+        pages.fill(1);
+        let words: &[u64] = zerocopy::FromBytes::ref_from_bytes(&pages).expect("pages are aligned");
+        let parts: Vec<&[u64]> = words.chunks(words.len() / self.threads).collect();
+        [1, 2, 4, 8].into_iter().try_fold(0.0_f64, |best, streams| {
+            let read_all = || on_threads(self.threads, |index| _ = black_box(read(parts[index], streams)));
+            Ok(best.max(self.best_rate(pages.len(), read_all)?))
+        })
+    }
+
+    /// Weight bytes for one token, multiply-adds for more.
+    pub fn matrix_rates(&self, ty: TensorType, products: &[Product]) -> Result<Vec<f64>> {
+        let mut random = Random::default();
+        let weights = random.weights(ty, ROWS * COLS);
+        let sample = Matrix { ty, rows: ROWS, cols: COLS, bytes: &weights, packed: false };
+        let size = ROWS / LANES * panel_bytes(ty, COLS);
+        let mut pages = Pages::allocate((self.bytes / size).max(1) * size, PURPOSE)?;
+        let mut executor = Executor::default();
+        let rate = |&Product { packed, tokens }: &Product| {
+            let (first, rest) = pages.split_at_mut(size);
+            if packed {
+                kernels::active().pack(sample, first)
+            } else {
+                first.copy_from_slice(&weights)
+            }
+            rest.chunks_exact_mut(size).for_each(|copy| copy.copy_from_slice(first));
+
+            let (values, mut out) = (random.floats(tokens * COLS), vec![0.0; tokens * ROWS]);
+            let mut matrices = pages.chunks_exact(size).cycle();
+            executor.run(self.threads, |executor| {
+                self.best_rate(if tokens == 1 { size } else { tokens * ROWS * COLS }, || {
+                    let matrix = Matrix { bytes: matrices.next().expect("a cycle"), packed, ..sample };
+                    let affine = Affine { matrix, scale: 1.0, bias: None };
+                    executor.project(Rows::plain(&values), [Target::new(affine, Finish::Store, &mut out)])
+                })
+            })
+        };
+        products.iter().map(rate).collect()
+    }
+
+    /// Multiply-adds for each count of tokens, with the heads of Qwen3-0.6B and `depth` cached tokens.
+    pub fn attention_rates(&self, ty: TensorType, depth: usize, token_counts: &[usize]) -> Result<Vec<f64>> {
+        let (n_head, n_head_kv, dim) = (16, 8, 128);
+        let n_layer = (self.bytes / (2 * depth * ty.row_bytes(n_head_kv * dim))).max(1);
+        let shape = CacheShape {
+            n_layer,
+            n_head_kv,
+            head_dim_k: dim,
+            head_dim_v: dim,
+            type_k: ty,
+            type_v: ty,
+            rotate: true,
+        };
+        let (mut cache, mut random) = (KvStore::new(shape, depth)?, Random::default());
+        let cells: Vec<u32> = (0..depth as u32).collect();
+        let heads = random.floats(depth * n_head_kv * dim);
+        Executor::default().run(self.threads, |executor| {
+            for (layer, side) in (0..n_layer).flat_map(|layer| [(layer, Side::Key), (layer, Side::Value)]) {
+                executor.store(&mut cache, layer, side, &cells, HeadSteps::default(), &heads)?;
+            }
+            let rate = |&tokens: &usize| {
+                let (queries, spans) = (random.floats(tokens * n_head * dim), vec![0..depth; tokens]);
+                let (mut out, mut layers) = (queries.clone(), (0..n_layer).cycle());
+                self.best_rate(2 * depth * queries.len(), || {
+                    let layer = (&cache, layers.next().expect("a cycle"));
+                    executor.attend(layer, (&cells, &spans), HeadSteps::default(), &queries, &mut out)
+                })
+            };
+            token_counts.iter().map(rate).collect()
+        })
+    }
+}
+
+/// Runs `work` on that many new threads at once.
+pub fn on_threads(threads: usize, work: impl Fn(usize) + Sync) -> Result<()> {
+    let work = &work;
+    std::thread::scope(|scope| {
+        (0..threads).try_for_each(|index| {
+            let started = std::thread::Builder::new().spawn_scoped(scope, move || work(index));
+            started.map(drop).map_err(|error| invalid!("cannot start a thread: {error}"))
+        })
+    })
+}
+
+/// Reads `streams` equal parts side by side, a few cache lines of each in turn.
+fn read(words: &[u64], streams: usize) -> u64 {
+    let turns = words.as_chunks::<32>().0;
+    let len = turns.len() / streams;
+    let mut sums = [0; 8];
+    for index in 0..len {
+        for stream in 0..streams {
+            for line in turns[stream * len + index].as_chunks::<8>().0 {
+                sums.iter_mut().zip(line).for_each(|(sum, word)| *sum ^= word);
+            }
+        }
+    }
+    sums.iter().fold(0, |all, sum| all ^ sum)
+}
