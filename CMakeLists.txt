@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+    include(cmake/yocto-sdk.cmake)
+endif()
 # The version is that of the llama.cpp interface, which is what consumers ask find_package for.
 project(llama-rs VERSION 1.0.0 LANGUAGES C)
 

@@ -1,52 +1,113 @@
 # Builds the libraries with Cargo and lays them out under the names that they are installed by.
 
-find_program(LLAMA_RS_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.cargo/bin")
+include(CheckLinkerFlag)
+include("${CMAKE_CURRENT_LIST_DIR}/rust-target.cmake")
+
+find_program(LLAMA_RS_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" PATHS "$ENV{HOME}/.cargo/bin" NO_CMAKE_FIND_ROOT_PATH)
 if(NOT LLAMA_RS_CARGO)
     message(FATAL_ERROR "libllama-rs needs Rust, and cargo was not found: install it from https://rustup.rs")
 endif()
 set(LLAMA_RS_CARGO_PROFILE release CACHE STRING "Cargo's profile, whatever CMAKE_BUILD_TYPE is")
-set(LLAMA_RS_CARGO_TARGET "" CACHE STRING "Rust's target triple, for cross builds")
+set(LLAMA_RS_CARGO_TARGET "" CACHE STRING "Rust's target triple. By default it follows the C compiler.")
 set(LLAMA_RS_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Cargo's build folder")
 
 function(llama_rs_add_cargo_build target folder)
+    llama_rs_find_rust_target(triple from_source)
+    set(cargo "${LLAMA_RS_CARGO}")
     set(options --locked --profile ${LLAMA_RS_CARGO_PROFILE} --target-dir "${LLAMA_RS_CARGO_TARGET_DIR}")
-    if(LLAMA_RS_CARGO_TARGET)
-        list(APPEND options --target ${LLAMA_RS_CARGO_TARGET}
-            --config "target.${LLAMA_RS_CARGO_TARGET}.linker='${CMAKE_C_COMPILER}'")
-    elseif(CMAKE_CROSSCOMPILING)
-        message(FATAL_ERROR "A cross build needs LLAMA_RS_CARGO_TARGET, such as aarch64-unknown-linux-gnu")
+    if(from_source)
+        list(PREPEND cargo "${CMAKE_COMMAND}" -E env RUSTC_BOOTSTRAP=1)
+        list(APPEND options -Zbuild-std=std,panic_unwind)
     endif()
     string(REGEX REPLACE "^dev$" debug profile_folder "${LLAMA_RS_CARGO_PROFILE}")
-    set(built "${LLAMA_RS_CARGO_TARGET_DIR}/${LLAMA_RS_CARGO_TARGET}/${profile_folder}")
+    set(built "${LLAMA_RS_CARGO_TARGET_DIR}/${triple}/${profile_folder}")
 
+    # Cargo's linker is one bare program, but an SDK's needs its sysroot and flags. So in a cross build Cargo makes
+    # only archives, and CMake links them as it links everything else.
+    if(triple)
+        list(APPEND options --target ${triple} --lib --crate-type staticlib)
+        set(commands COMMAND ${cargo} rustc -p libllama-rs ${options} COMMAND ${cargo} rustc -p libggml-rs ${options})
+    else()
+        set(commands COMMAND ${cargo} build ${options})
+        set(shared_libraries "${built}/libllama.so" "${built}/libggml_rs.so")
+    endif()
     # Cargo runs on every build, since only it knows what is out of date.
-    add_custom_target(llama-rs-cargo
-        COMMAND "${LLAMA_RS_CARGO}" build ${options}
-        BYPRODUCTS "${built}/libllama.so" "${built}/libllama.a" "${built}/libggml_rs.so" "${built}/libggml_rs.a"
+    add_custom_target(llama-rs-cargo ${commands}
+        BYPRODUCTS "${built}/libllama.a" "${built}/libggml_rs.a" ${shared_libraries}
         WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
         USES_TERMINAL VERBATIM)
 
     file(MAKE_DIRECTORY "${folder}")
-    llama_rs_lay_out("${built}/libllama" "${folder}" libllama "*llama_*")
-    llama_rs_lay_out("${built}/libggml_rs" "${folder}" libggml-rs "gg[mu][lf]_*")
-    add_custom_target(${target} ALL DEPENDS "${folder}/libllama.a" "${folder}/libggml-rs.a")
-    add_dependencies(${target} llama-rs-cargo)
+    llama_rs_make_archive("${built}/libllama.a" "${folder}" libllama "*llama_*")
+    llama_rs_make_archive("${built}/libggml_rs.a" "${folder}" libggml-rs "gg[mu][lf]_*")
+    add_custom_target(llama-rs-archives DEPENDS "${folder}/libllama.a" "${folder}/libggml-rs.a")
+    add_dependencies(llama-rs-archives llama-rs-cargo)
+
+    if(triple)
+        llama_rs_work_around_errata(${triple})
+        llama_rs_link_shared("${folder}" llama "llama_*; _Z[0-9]*")
+        llama_rs_link_shared("${folder}" ggml-rs "ggml_*; gguf_*")
+        add_custom_target(${target} ALL)
+        add_dependencies(${target} llama-rs-link-llama llama-rs-link-ggml-rs)
+    else()
+        llama_rs_copy_shared("${built}/libllama.so" "${folder}" libllama)
+        llama_rs_copy_shared("${built}/libggml_rs.so" "${folder}" libggml-rs)
+        add_custom_target(${target} ALL DEPENDS "${folder}/libllama.so.1" "${folder}/libggml-rs.so.1")
+        add_dependencies(${target} llama-rs-archives)
+    endif()
 endfunction()
 
 # Each of Cargo's archives has a global copy of Rust's runtime, so that two cannot go into one program. Linking the
 # members into one object lets everything but the C interface be made local.
-function(llama_rs_lay_out built folder name exports)
-    add_custom_command(OUTPUT "${folder}/${name}.a" "${folder}/${name}.so.1"
-        DEPENDS "${built}.a" "${built}.so"
-        COMMAND "${CMAKE_COMMAND}" -E rm -f ${name}.a ${name}.so.1
-        COMMAND "${CMAKE_COMMAND}" -E copy "${built}.so" ${name}.so.1
-        COMMAND "${CMAKE_COMMAND}" -E create_symlink ${name}.so.1 ${name}.so
-        COMMAND "${CMAKE_LINKER}" -r --force-group-allocation --whole-archive "${built}.a" -o ${name}.o
+function(llama_rs_make_archive built folder name exports)
+    add_custom_command(OUTPUT "${folder}/${name}.a"
+        DEPENDS "${built}"
+        COMMAND "${CMAKE_COMMAND}" -E rm -f ${name}.a
+        COMMAND "${CMAKE_LINKER}" -r --force-group-allocation --whole-archive "${built}" -o ${name}.o
         COMMAND "${CMAKE_OBJCOPY}" --strip-debug --remove-section=.llvmbc --remove-section=.llvmcmd
             --wildcard "--keep-global-symbol=${exports}" ${name}.o
         COMMAND "${CMAKE_AR}" rcs ${name}.a ${name}.o
         COMMAND "${CMAKE_COMMAND}" -E rm ${name}.o
         WORKING_DIRECTORY "${folder}"
-        COMMENT "Laying out ${name}"
+        COMMENT "Making ${name}.a"
         VERBATIM)
+endfunction()
+
+function(llama_rs_copy_shared built folder name)
+    add_custom_command(OUTPUT "${folder}/${name}.so.1"
+        DEPENDS "${built}"
+        COMMAND "${CMAKE_COMMAND}" -E rm -f ${name}.so.1
+        COMMAND "${CMAKE_COMMAND}" -E copy "${built}" ${name}.so.1
+        COMMAND "${CMAKE_COMMAND}" -E create_symlink ${name}.so.1 ${name}.so
+        WORKING_DIRECTORY "${folder}"
+        COMMENT "Copying ${name}.so.1"
+        VERBATIM)
+endfunction()
+
+# Links the archive in `folder` into a shared library beside it.
+function(llama_rs_link_shared folder name exports)
+    set(target llama-rs-link-${name})
+    set(stem "${PROJECT_BINARY_DIR}/CMakeFiles/${target}")
+    file(CONFIGURE OUTPUT "${stem}.map" CONTENT "{ global: @exports@; local: *; };\n" @ONLY)
+    file(CONFIGURE OUTPUT "${stem}.c" CONTENT "typedef int cmake_needs_a_source_file;\n")
+    add_library(${target} SHARED "${stem}.c")
+    add_dependencies(${target} llama-rs-archives)
+    target_link_libraries(${target} PRIVATE
+        -Wl,--whole-archive "${folder}/lib${name}.a" -Wl,--no-whole-archive pthread dl m)
+    target_link_options(${target} PRIVATE "LINKER:--version-script=${stem}.map"
+        LINKER:--gc-sections,--as-needed,--no-undefined,-z,relro,-z,now,-z,noexecstack)
+    set_target_properties(${target} PROPERTIES
+        OUTPUT_NAME ${name} SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "$<1:${folder}>" SKIP_BUILD_RPATH ON)
+endfunction()
+
+# Early Cortex-A53 cores can compute wrong results from two instruction sequences, which the linker rewrites.
+function(llama_rs_work_around_errata triple)
+    if(triple MATCHES "^aarch64")
+        foreach(erratum 835769 843419)
+            check_linker_flag(C LINKER:--fix-cortex-a53-${erratum} LLAMA_RS_LINKER_FIXES_${erratum})
+            if(LLAMA_RS_LINKER_FIXES_${erratum})
+                add_link_options(LINKER:--fix-cortex-a53-${erratum})
+            endif()
+        endforeach()
+    endif()
 endfunction()
