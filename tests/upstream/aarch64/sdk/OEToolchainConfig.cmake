@@ -1,0 +1,10 @@
+# Stands in for the toolchain file of an SDK that includes CMake. It leaves the compilers to $CC and $CXX.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_FLAGS "$ENV{CFLAGS}" CACHE STRING "" FORCE)
+set(CMAKE_SYSROOT "$ENV{OECORE_TARGET_SYSROOT}")
+set(CMAKE_FIND_ROOT_PATH "$ENV{OECORE_TARGET_SYSROOT}")
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+foreach(kind LIBRARY INCLUDE PACKAGE)
+    set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
+endforeach()

@@ -1,0 +1,80 @@
+"""One libllama.so on a core without the dot product, on one with it, and on one with i8mm."""
+
+import os
+import re
+from dataclasses import replace
+
+import emulation
+import numpy as np
+import pytest
+from exactness import Type
+from support import ROOT, run
+from test_exactness import FAMILIES, WEIGHT_TYPES, model, quantize, random_tokens, reference  # noqa: F401
+
+# ruff: noqa: F811  (fixtures that are imported, then named as arguments)
+
+TIERS = {"cortex-a53": ["neon"], "cortex-a55": ["neon", "dotprod"], "neoverse-n2": ["neon", "dotprod", "i8mm"]}
+SMALL = replace(FAMILIES["llama"], layers=1, feed_forward=256, vocab_size=133)
+TOKENS = random_tokens(19)
+SELF_CHECK = emulation.OUR_LIBRARY.parents[1] / "bin/llama-rs-check"
+
+
+def test_kernel_unit_tests(core):
+    done = run(ROOT / "scripts/aarch64", "cargo", "test", "--release", "--lib", "kernels::", env={"QEMU_CPU": core})
+    assert re.search(r"result: ok\. [1-9]", done.stdout)
+
+
+def test_self_check_passes_each_tier_that_the_core_has(core):
+    report = run(os.environ["LLAMA_RS_QEMU"], "-cpu", core, SELF_CHECK, "--no-speed").stdout
+    assert re.findall(r"^(\S+) +passed$", report, re.MULTILINE) == TIERS[core]
+
+
+@pytest.mark.parametrize("weight_type", WEIGHT_TYPES)
+def test_weight_type(ours, model, reference, weight_type):
+    reference(model(SMALL, weight_type, "--pure"), TOKENS).check(ours)
+
+
+@pytest.mark.parametrize("file_type", ["Q4_0", "Q4_K_M", "IQ4_XS"])
+def test_weights_as_laid_out_in_the_file(ours, model, reference, file_type):
+    reference(model(SMALL, file_type), TOKENS).check(ours, load={"use_extra_bufts": 0})
+
+
+@pytest.mark.parametrize("family", ["qwen2", "qwen3moe"])
+def test_family_on_two_threads(ours, model, reference, family):
+    context = {"n_threads": 2, "n_threads_batch": 2}
+    reference(model(replace(FAMILIES[family], layers=1), "Q4_K_M"), TOKENS, context=context).check(ours)
+
+
+@pytest.mark.parametrize("cache_type", [Type.Q8_0, Type.Q4_0], ids=lambda cache_type: cache_type.name)
+def test_cache_type(ours, model, reference, cache_type):
+    context = {"type_k": cache_type.value, "type_v": cache_type.value, "flash_attn_type": 1}
+    reference(model(SMALL, "F32"), TOKENS, context=context).check(ours)
+
+
+@pytest.mark.parametrize("file_type", ["F16", "Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "IQ4_XS"])
+def test_logits_are_bit_identical_across_batch_splits(ours, model, file_type):
+    tokens = [f"{token}!" for token in random_tokens(23)]
+    splits = [(1, [23]), (2, [1] * 23), (2, [2, 3, 5, 13]), (1, [8, 15])]
+    commands = [("model", model(SMALL, file_type))]
+    for threads, sizes in splits:
+        commands.append(("context", {"n_ctx": 256, "n_threads": threads, "n_threads_batch": threads}))
+        for batch in np.split(tokens, np.cumsum(sizes)[:-1]):
+            commands += [("decode", batch), ("logits", range(len(batch)))]
+    answers = ours.script(*commands)
+    rows = [np.ravel(answer) for (name, *_), answer in zip(commands, answers, strict=True) if name == "logits"]
+    whole, *others = np.concatenate(rows).reshape(len(splits), len(tokens), SMALL.vocab_size)
+    assert np.isfinite(whole).all() and whole.std() > 0.1
+    assert [split.tobytes() == whole.tobytes() for split in others] == [True] * len(others)
+
+
+def test_stock_program_generates_text_with_only_libllama_swapped(core, real_model):
+    emulator, program = emulation.emulator(core, ours=True), emulation.UPSTREAM_BUILD / "bin/llama-simple"
+    loaded = dict(
+        re.findall(r"(lib\w+)\S* => (\S+)", run(*emulator, "-E", "LD_TRACE_LOADED_OBJECTS=1", program).stdout)
+    )
+    assert loaded["libllama"] == str(emulation.OUR_LIBRARY)
+    assert loaded["libggml"].startswith(str(emulation.UPSTREAM_BUILD))
+
+    done = run(*emulator, program, "-m", real_model("smollm2-q8_0.gguf"), "-n", 3, "The capital of France is")
+    assert "The capital of France is Paris." in done.stdout
+    assert f"kernels = {TIERS[core][-1]}" in done.stderr
