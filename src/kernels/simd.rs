@@ -47,6 +47,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     fn prefetch(self, _address: *const u8) {}
 
+    /// Asks for the bytes that lie `AHEAD` further on.
+    #[inline(always)]
+    fn prefetch_ahead<const AHEAD: usize>(self, address: *const u8) {
+        self.prefetch(address.wrapping_add(AHEAD));
+    }
+
+    /// The same vector, computed by here. The compiler may otherwise put that off, and keep its terms on the stack.
+    #[inline(always)]
+    fn settle(self, vector: Self::Vector) -> Self::Vector {
+        vector
+    }
+
     fn load(self, bytes: &[u8; 64]) -> Self::Vector;
     fn store(self, vector: Self::Vector, bytes: &mut [u8; 64]);
     fn splat(self, word: u32) -> Self::Vector;

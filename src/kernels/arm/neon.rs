@@ -115,13 +115,35 @@ impl<M: Multiplier> Simd for Neon<M> {
         self.0.dot_run(run, sums);
     }
 
-    intrinsics! {
-        // Not marked as leaving memory alone: the compiler would keep a block's words from one part to the next,
-        // on the stack, where loading them again is cheaper.
-        fn prefetch(address: *const u8) {
-            asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, preserves_flags));
-        }
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        self.prefetch_ahead::<0>(address);
+    }
 
+    // Not marked as leaving memory alone: the compiler would keep a block's words from one part to the next, on the
+    // stack, where loading them again is cheaper.
+    #[inline(always)]
+    fn prefetch_ahead<const AHEAD: usize>(self, address: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) address, const AHEAD, options(nostack, preserves_flags))
+        };
+    }
+
+    #[inline(always)]
+    fn settle(self, mut vector: Quad) -> Quad {
+        // SAFETY: there is no instruction.
+        unsafe {
+            asm!(
+                "/* {0:v} {1:v} {2:v} {3:v} */",
+                inout(vreg) vector[0], inout(vreg) vector[1], inout(vreg) vector[2], inout(vreg) vector[3],
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+        vector
+    }
+
+    intrinsics! {
         fn load(bytes: &[u8; 64]) -> Quad { bytes.as_ptr().cast::<Quad>().read_unaligned() }
         fn store(vector: Quad, bytes: &mut [u8; 64]) { bytes.as_mut_ptr().cast::<Quad>().write_unaligned(vector) }
         fn splat(word: u32) -> Quad { [cast(vdupq_n_u32(word)); 4] }

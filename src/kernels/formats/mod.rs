@@ -101,7 +101,7 @@ impl<S: Simd> Block<'_, S> {
         for plane in self.planes {
             let lines = plane.len().div_ceil(64);
             for line in part * lines / parts..(part + 1) * lines / parts {
-                self.simd.prefetch(plane.as_ptr().wrapping_add(64 * line + AHEAD));
+                self.simd.prefetch_ahead::<AHEAD>(plane.as_ptr().wrapping_add(64 * line));
             }
         }
     }

@@ -206,6 +206,9 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
     unroll!(if W::IS_PACKED && S::UNROLLED, part in 0..W::Shape::BLOCK / 32, {
         weights.prefetch(part);
         multiply_part(simd, weights, inputs, part, &mut totals);
+        if const { W::IS_PACKED && TOKENS == 1 } {
+            totals[0].1 = simd.settle(totals[0].1);
+        }
     });
 
     let [scale, min_scale] = weights.scales();
