@@ -97,7 +97,7 @@ def goals_table(results: Results, cores: list[str]) -> tuple[Table, bool]:
         ratio = geometric_mean(theirs.instructions / ours.instructions for theirs, ours in pairs)
         rows.append([core, phase, figure(ratio), str(goal), "met" if ratio >= goal else "MISSED"])
         all_met &= ratio >= goal
-    return Table("Times fewer instructions, geometric mean", ["Core", "Work", "Ratio", "Goal", ""], rows), all_met
+    return Table("Times fewer instructions, geometric mean", ["Core", "Work", "Ratio", "Goal", "Result"], rows), all_met
 
 
 def main() -> None:

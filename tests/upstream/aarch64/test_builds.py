@@ -31,6 +31,9 @@ def sdk(tmp_path):
     sysroot = folder / "sysroots/cortexa53-crypto-poky-linux"
     (sysroot / "usr").mkdir(parents=True)
     (sysroot / "usr/include").symlink_to("/usr/aarch64-linux-gnu/include")
+    (sysroot / "lib").mkdir()
+    for library in Path("/usr/aarch64-linux-gnu/lib").glob("*.so.*"):
+        (sysroot / "lib" / library.name).symlink_to(library)
     return folder
 
 
