@@ -74,9 +74,14 @@ void hide_progress(void) {
     percent_shown = -1;
 }
 
-// Nobody types a whole line this soon after the last, so it was pasted.
-static bool another_line_waits(void) {
-    return poll(&(struct pollfd) { .fd = STDIN_FILENO, .events = POLLIN }, 1, 20) > 0;
+static bool line_arrives(int milliseconds) {
+    return poll(&(struct pollfd) { .fd = STDIN_FILENO, .events = POLLIN }, 1, milliseconds) > 0;
+}
+
+// False on Ctrl-C. A blocking read would miss one that came just before it, or that another thread took.
+static bool await_typed_line(void) {
+    while (!interrupt && !line_arrives(100)) {}
+    return !interrupt;
 }
 
 char * read_message(void) {
@@ -85,11 +90,12 @@ char * read_message(void) {
     char * line = NULL;
     size_t capacity = 0;
     if (typed) fputs("\n> ", stderr);
-    for (ssize_t length; (length = getline(&line, &capacity, stdin)) >= 0;) {
+    for (ssize_t length; (!typed || await_typed_line()) && (length = getline(&line, &capacity, stdin)) >= 0;) {
         while (length > 0 && (line[length - 1] == '\n' || line[length - 1] == '\r')) length--;
         bool continued = length > 0 && line[length - 1] == '\\';
         append(&message, line, (size_t) length - continued);
-        bool pasted = typed && another_line_waits();
+        // Nobody types a whole line this soon after the last.
+        bool pasted = typed && line_arrives(20);
         if (!continued && !pasted) break;
         append(&message, "\n", 1);
         if (typed && !pasted) fputs("  ", stderr);

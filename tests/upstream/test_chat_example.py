@@ -80,6 +80,7 @@ def test_what_cannot_chat_is_named(command, real_model):
 def test_on_a_terminal_ctrl_c_stops_the_answer_and_then_the_program(command):
     pid, terminal = pty.fork()
     if pid == 0:
+        signal.alarm(TIMEOUT)
         os.execv(command[0], command)
 
     def type_and_await(keys, pattern):
