@@ -54,7 +54,8 @@ impl Executor {
 
     /// The scratch of the threads themselves.
     pub fn thread_bytes(threads: usize) -> usize {
-        team::Team::usable_threads(threads) * 2 * products::TASK_LINES * size_of::<crate::kernels::Line>()
+        let lines = 2 * products::TASK_LINES + kernels::MatmulScratch::LINES;
+        team::Team::usable_threads(threads) * lines * size_of::<kernels::Line>()
     }
 
     /// Multiplies the same rows by several matrices, as one step.

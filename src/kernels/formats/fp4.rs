@@ -6,7 +6,7 @@ use crate::kernels::simd::{Floats, Ints, Simd, bytes_at};
 use crate::quant::FP4_VALUES;
 
 const OFFSET: u8 = 12;
-const CODES: [u8; 16] = {
+pub const FP4_CODES: [u8; 16] = {
     let mut codes = [0; 16];
     let mut nibble = 0;
     while nibble < 16 {
@@ -35,7 +35,7 @@ impl Format for Mxfp4 {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _part: usize, quad: usize) -> Ints<S> {
-        nibbles(block, 0, quad).lookup(&CODES)
+        nibbles(block, 0, quad).lookup(&FP4_CODES)
     }
 }
 
@@ -60,6 +60,6 @@ impl Format for Nvfp4 {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _part: usize, quad: usize) -> Ints<S> {
-        block.word(1 + 2 * block.piece + quad % 2).byte_field(quad / 2 * 4, 4).lookup(&CODES)
+        block.word(1 + 2 * block.piece + quad % 2).byte_field(quad / 2 * 4, 4).lookup(&FP4_CODES)
     }
 }

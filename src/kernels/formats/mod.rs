@@ -18,6 +18,8 @@ mod shapes;
 
 pub use codebook::{IQ4_VALUES, Iq4Nl, Iq4Xs};
 pub use float::{Bf16, F8E4M3, F16, F32, FloatFormat};
+#[cfg(target_arch = "riscv64")]
+pub use fp4::FP4_CODES;
 pub use fp4::{Mxfp4, Nvfp4};
 pub use iq1::{Iq1M, Iq1S};
 pub use iq2::{Iq2S, Iq2Xs, Iq2Xxs};
@@ -29,25 +31,34 @@ pub use shapes::*;
 
 use super::simd::{Floats, Ints, LANES, Simd, bytes_at};
 
-/// Evaluates `quantized` or `float` with `F` naming the format of a tensor type. A [`grid::Grid`] counts as
-/// `quantized` unless it has an arm of its own.
+/// Evaluates `quantized` or `float` with `F` naming the format of a tensor type, and a second name, if there is one,
+/// the type as a constant. A [`grid::Grid`] counts as `quantized` unless it has an arm of its own.
 macro_rules! with_format {
-    ($ty:expr, $F:ident => quantized: $quantized:expr, float: $float:expr, other: $other:expr) => {
-        with_format!($ty, $F => quantized: $quantized, grid: $quantized, float: $float, other: $other)
+    ($ty:expr, $F:ident => quantized: $quantized:expr, $($rest:tt)*) => {
+        $crate::kernels::formats::with_format!($ty, $F, _TYPE => quantized: $quantized, $($rest)*)
     };
-    ($ty:expr, $F:ident => quantized: $quantized:expr, grid: $grid:expr, float: $float:expr, other: $other:expr) => {
-        with_format!(@match $ty, $F, $other,
+    ($ty:expr, $F:ident, $T:ident => quantized: $quantized:expr, float: $float:expr, other: $other:expr) => {
+        $crate::kernels::formats::with_format!(
+            $ty, $F, $T => quantized: $quantized, grid: $quantized, float: $float, other: $other)
+    };
+    (
+        $ty:expr, $F:ident, $T:ident =>
+        quantized: $quantized:expr, grid: $grid:expr, float: $float:expr, other: $other:expr
+    ) => {
+        $crate::kernels::formats::with_format!(@match $ty, $F, $T, $other,
             ($quantized; Q4_0 Q4_0, Q4_1 Q4_1, Q5_0 Q5_0, Q5_1 Q5_1, Q8_0 Q8_0, IQ4_NL Iq4Nl, IQ4_XS Iq4Xs,
                 Q2_K Q2K, Q3_K Q3K, Q4_K Q4K, Q5_K Q5K, Q6_K Q6K, Q1_0 Q1_0, Q2_0 Q2_0, TQ1_0 Tq1_0, TQ2_0 Tq2_0,
                 MXFP4 Mxfp4, NVFP4 Nvfp4)
             ($grid; IQ1_S Iq1S, IQ1_M Iq1M, IQ2_XXS Iq2Xxs, IQ2_XS Iq2Xs, IQ2_S Iq2S, IQ3_XXS Iq3Xxs, IQ3_S Iq3S)
             ($float; F32 F32, F16 F16, BF16 Bf16, F8_E4M3 F8E4M3))
     };
-    (@match $ty:expr, $F:ident, $other:expr, $(($body:expr; $($variant:ident $format:ident),*))*) => {
+    (@match $ty:expr, $F:ident, $T:ident, $other:expr, $(($body:expr; $($variant:ident $format:ident),*))*) => {
         match $ty {
             $($($crate::quant::TensorType::$variant => {
                 #[allow(dead_code)]
                 type $F = $crate::kernels::formats::$format;
+                #[allow(dead_code)]
+                const $T: $crate::quant::TensorType = $crate::quant::TensorType::$variant;
                 $body
             })*)*
             _ => $other,

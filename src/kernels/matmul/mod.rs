@@ -40,6 +40,13 @@ pub struct MatmulScratch {
     pub(super) rvv: super::riscv::Scratch,
 }
 
+impl MatmulScratch {
+    #[cfg(not(target_arch = "riscv64"))]
+    pub const LINES: usize = 2 * TILE_LINES;
+    #[cfg(target_arch = "riscv64")]
+    pub const LINES: usize = 2 * TILE_LINES + super::riscv::Scratch::LINES;
+}
+
 impl Default for MatmulScratch {
     fn default() -> Self {
         Self {

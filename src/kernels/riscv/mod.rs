@@ -47,18 +47,16 @@ macro_rules! vector {
     };
 }
 
-/// Calls a function with the constants `LONG` and `ZVFH` of `asm/common.s` as they are for this thread. One that has
-/// no `halves` to convert is compiled only without Zvfh.
+/// Calls a function with the constants `LONG` and `ZVFH` of `asm/common.s` as they are for this thread.
 macro_rules! specialized {
-    ($rvv:expr, $($path:ident)::+($($argument:expr),*) $(, halves: $halves:expr)?) => {{
-        let (long, zvfh) = ($rvv.has_long_registers(), $rvv.zvfh);
-        match (long, zvfh) {
-            (false, true) $(if const { $halves })? => $($path)::+::<false, true>($($argument),*),
-            (true, true) $(if const { $halves })? => $($path)::+::<true, true>($($argument),*),
-            (false, _) => $($path)::+::<false, false>($($argument),*),
-            (true, _) => $($path)::+::<true, false>($($argument),*),
+    ($rvv:expr, $($path:ident)::+($($argument:expr),*)) => {
+        match ($rvv.has_long_registers(), $rvv.zvfh) {
+            (false, true) => $($path)::+::<false, true>($($argument),*),
+            (true, true) => $($path)::+::<true, true>($($argument),*),
+            (false, false) => $($path)::+::<false, false>($($argument),*),
+            (true, false) => $($path)::+::<true, false>($($argument),*),
         }
-    }};
+    };
 }
 
 mod attention;

@@ -2,28 +2,35 @@
 #
 #   a0 to a3   the planes of words, of which a block has WORDS    s2 to s9   the powers of two from 2 to 256
 #   a4         the plane of loose scales, LOOSE_BYTES a block     a7         group scales, then minimums, in 16 bits
-#   a5         how many blocks are left                           s10        the scale, then the minimum's scale
+#   a5         how many blocks are left                           s11        the codebook, of POINTS words
 #
-# What a7 and s10 point to has SPAN rows, of which a kernel sees sixteen.
+# What a7 points to has SPAN rows, of which a kernel sees sixteen. A block has PIECES pieces of BLOCK codes, each of
+# which meets inputs with a scale of their own.
 
 .ifndef HAS_FIELD_MACROS
 .set HAS_FIELD_MACROS, 1
 .set EVERY, 1
+.set ONE_HALF, 0x3f000000
+.set ONE_EIGHTH, 0x3e000000
 
 # A part is PART codes, four to a word. These repeat a text for its words, in which it may name the word's number,
 # the register of its codes, a register that it shares with one neighbour, and a scalar register.
 .macro even_words text
-    for_word 0, v16, v8, t0, "\text"
-    for_word 2, v20, v10, t1, "\text"
-    for_word 4, v24, v12, t2, "\text"
-    for_word 6, v28, v14, t3, "\text"
+    define_for_word "\text"
+    for_word 0, v16, v8, t0
+    for_word 2, v20, v10, t1
+    for_word 4, v24, v12, t2
+    for_word 6, v28, v14, t3
+    .purgem for_word
 .endm
 
 .macro odd_words text
-    for_word 1, v18, v8, t4, "\text"
-    for_word 3, v22, v10, t5, "\text"
-    for_word 5, v26, v12, t6, "\text"
-    for_word 7, v30, v14, ra, "\text"
+    define_for_word "\text"
+    for_word 1, v18, v8, t4
+    for_word 3, v22, v10, t5
+    for_word 5, v26, v12, t6
+    for_word 7, v30, v14, ra
+    .purgem for_word
 .endm
 
 .macro each_word text
@@ -31,18 +38,13 @@
     odd_words "\text"
 .endm
 
-.macro for_word number, own, pair, scalar, text
-    .if (4 * \number < PART) && (\number % EVERY == 0)
-        .irp word, \number
-        .irp codes, \own
-        .irp shared, \pair
-        .irp x, \scalar
+# An .irp for each name would do, but the assembler lets macros and repetitions nest only twenty deep.
+.macro define_for_word text
+    .macro for_word word, codes, shared, x
+        .if (4 * \word < PART) && (\word % EVERY == 0)
             \text
-        .endr
-        .endr
-        .endr
-        .endr
-    .endif
+        .endif
+    .endm
 .endm
 
 .macro load_powers_of_two
@@ -132,53 +134,74 @@
     four_lines "vnmsac.vx \low, s5, \high"
 .endm
 
-# The same, where each nibble stands for its entry in the sixteen signed bytes TABLE_LOW and TABLE_HIGH.
-.macro table_nibbles first
+# Puts the sixteen codes that nibbles stand for, TABLE_LOW and TABLE_HIGH, in v6.
+.macro load_table
     .pushsection .rodata
 8:  .dword TABLE_LOW, TABLE_HIGH
     .zero 48
     .popsection
     lla t4, 8b
     vle8.v v6, (t4)
-    four_lines "load_line \high, (\first+\line), t\line"
-    .if !SIGNED
-        vadd.vi v6, v6, OFFSET
-    .endif
-    four_lines "vand.vi v0, \high, 15; vsrl.vi v8, \high, 4; vrgather.vv \low, v6, v0; vrgather.vv \high, v6, v8"
 .endm
 
-# Adds bit 4 to each code, from a line that has one bit for each, in order.
+# Writes those codes for the four lines of nibbles in v8 to v15, to eight registers. The time of a gather grows with
+# the square of its group, so each takes one register.
+.macro look_up a, b, c, d, e, f, g, h
+    .if !LONG
+        vsetvli zero, s7, e8, m1, ta, ma
+        vrgather.vv v\b, v6, v9
+        vrgather.vv v\d, v6, v11
+        vrgather.vv v\f, v6, v13
+        vrgather.vv v\h, v6, v15
+    .endif
+    vrgather.vv v\a, v6, v8
+    vrgather.vv v\c, v6, v10
+    vrgather.vv v\e, v6, v12
+    vrgather.vv v\g, v6, v14
+    line_of 8
+.endm
+
+# As `nibbles`, where each stands for its entry in the table.
+.macro table_nibbles first
+    load_table
+    four_lines "load_line \high, (\first+\line), t\line"
+    four_lines "vand.vi \spare, \high, 15"
+    look_up 16, 17, 18, 19, 20, 21, 22, 23
+    four_lines "vmulhu.vx \spare, \high, s5"
+    look_up 24, 25, 26, 27, 28, 29, 30, 31
+.endm
+
+# Of a line in v6 that has one bit for each code, in order, leaves each at bit `to` of its byte. Needs `rows 32`.
+.macro spread_bits words, register, to
+    li t4, 0x00204081 << \to
+    li t5, 0x01010101 << \to
+    \words "vsrl.vi \register, v6, 4 * \word"
+    \words "vand.vi \register, \register, 15"
+    \words "vmul.vx \register, \register, t4"
+    \words "vand.vx \register, \register, t5"
+.endm
+
+# Adds bit 4 to each code, from such a line.
 .macro fifth_bits line
     load_line v6, \line, t0
     rows 32
-    li t4, 0x02040810
-    li t5, 0x10101010
     .irp words, even_words, odd_words
-        \words "vsrl.vi \shared, v6, 4 * \word"
-        \words "vand.vi \shared, \shared, 15"
-        \words "vmul.vx \shared, \shared, t4"
-        \words "vand.vx \shared, \shared, t5"
+        spread_bits \words, "\shared", 4
         \words "vadd.vv \codes, \codes, \shared"
     .endr
     line_of 8
 .endm
 
-# Repeats a text for four lines, in which it may name the line's number and two of the registers for codes.
+# Repeats a text for four lines, in which it may name the line's number, two of the registers for codes, and a third.
 .macro four_lines text
-    for_line 0, v16, v24, "\text"
-    for_line 1, v18, v26, "\text"
-    for_line 2, v20, v28, "\text"
-    for_line 3, v22, v30, "\text"
-.endm
-
-.macro for_line number, first, second, text
-    .irp line, \number
-    .irp low, \first
-    .irp high, \second
+    .macro for_line line, low, high, spare
         \text
-    .endr
-    .endr
-    .endr
+    .endm
+    for_line 0, v16, v24, v8
+    for_line 1, v18, v26, v10
+    for_line 2, v20, v28, v12
+    for_line 3, v22, v30, v14
+    .purgem for_line
 .endm
 
 # Stores the four signed bytes of each row as the group values from number `first` on. Needs `rows 16`.
@@ -203,6 +226,15 @@
     widen_halves v16, v20, v22
 .endm
 
+# Writes the scale times the float that has these bits.
+.macro scale_times factor, target=v16
+    li t0, \factor
+    fmv.w.x ft2, t0
+    rows 32
+    vfmul.vf \target, v16, ft2
+    rows 16
+.endm
+
 # The two halves of a word are the scale and the minimum's scale, which `sign` may turn round.
 .macro paired_scales word, sign
     load_line v22, \word, t0, vle32.v
@@ -218,34 +250,41 @@
 
 # Asks for this part's share of the bytes that lie 512 further on in each plane.
 .macro prefetch_part
+    .set SHARE, PIECE * BLOCK / PART + PART_INDEX
+    .set SHARES, PIECES * BLOCK / PART
     .irp plane, 0, 1, 2, 3
         .set LINES, (WORDS + 3 - \plane) / 4
-        .set LINE, PART_INDEX * LINES * PART / BLOCK
-        .rept (PART_INDEX + 1) * LINES * PART / BLOCK - LINE
+        .set LINE, SHARE * LINES / SHARES
+        .rept (SHARE + 1) * LINES / SHARES - LINE
             prefetch.r (512 + 64 * LINE)(a\plane)
             .set LINE, LINE + 1
         .endr
     .endr
-    .if LOOSE_BYTES && PART_INDEX == 0
+    .if LOOSE_BYTES && SHARE == 0
         prefetch.r 256(a4)
     .endif
 .endm
 
-# Runs a macro on the codes of each part of a block.
+# Runs a macro on the codes of each part of a piece.
 .macro each_part use
     .set PART_INDEX, 0
     .rept BLOCK / PART
         line_of 8
-        .if TYPE != STAGED
-            prefetch_part
-        .endif
+        prefetch_part
         format codes
         \use
         .set PART_INDEX, PART_INDEX + 1
     .endr
 .endm
 
-.macro next_block
+# Runs a macro for each piece of each block.
+.macro each_piece use
+2:
+    .set PIECE, 0
+    .rept PIECES
+        \use
+        .set PIECE, PIECE + 1
+    .endr
     .irp plane, 0, 1, 2, 3
         addi a\plane, a\plane, 64 * ((WORDS + 3 - \plane) / 4)
     .endr
@@ -253,14 +292,7 @@
         addi a4, a4, LOOSE_BYTES
     .endif
     addi a5, a5, -1
-.endm
-
-.macro next_groups_and_scales
-    .if GROUPS
-        li t0, 2 * SPAN * GROUPS * (1 + MINS)
-        add a7, a7, t0
-    .endif
-    addi s10, s10, 2 * 4 * SPAN
+    bnez a5, 2b
 .endm
 
 .endif

@@ -1,57 +1,51 @@
-# The formats that are unpacked in vector registers. kernels/formats/ describes their blocks. Each has:
+# How each format is unpacked in vector registers. kernels/formats/ describes their blocks. Each has:
 #
-#   codes    with `line_of 8`, leaves the codes of part PART_INDEX in their registers
+#   codes    with `line_of 8`, leaves the codes of part PART_INDEX in their registers. It may overwrite v6 to v15.
 #   groups   with `line_of 8`, stores the groups' scales and then their minimums, if there are groups
 #   scales   with `rows 16`, leaves the scale in v16 and the minimum's scale in v18. It may overwrite v20 to v23.
+#
+# The formats with the shortest codes are in codebooks.s and low_bits.s.
 
 .ifndef HAS_FORMAT_MACROS
 .set HAS_FORMAT_MACROS, 1
 
 # TYPE is the number that GGUF files use.
 .macro format what
-    .if TYPE == STAGED
-        staged_\what
-    .elseif TYPE == 2
-        q4_0_\what
-    .elseif TYPE == 3
-        q4_1_\what
-    .elseif TYPE == 6
-        q5_0_\what
-    .elseif TYPE == 7
-        q5_1_\what
-    .elseif TYPE == 8
-        q8_0_\what
-    .elseif TYPE == 10
-        q2_k_\what
-    .elseif TYPE == 11
-        q3_k_\what
-    .elseif TYPE == 12
-        q4_k_\what
-    .elseif TYPE == 13
-        q5_k_\what
-    .elseif TYPE == 14
-        q6_k_\what
-    .elseif TYPE == 20
-        iq4_nl_\what
-    .elseif TYPE == 23
-        iq4_xs_\what
-    .elseif TYPE == 39
-        mxfp4_\what
-    .else
+    .set HAS_MACROS, 0
+    format_if 2, q4_0_\what
+    format_if 3, q4_1_\what
+    format_if 6, q5_0_\what
+    format_if 7, q5_1_\what
+    format_if 8, q8_0_\what
+    format_if 10, q2_k_\what
+    format_if 11, q3_k_\what
+    format_if 12, q4_k_\what
+    format_if 13, q5_k_\what
+    format_if 14, q6_k_\what
+    format_if 16, iq2_xxs_\what
+    format_if 17, iq2_xs_\what
+    format_if 18, iq3_xxs_\what
+    format_if 19, iq1_s_\what
+    format_if 20, iq4_nl_\what
+    format_if 21, iq3_s_\what
+    format_if 22, iq2_s_\what
+    format_if 23, iq4_xs_\what
+    format_if 29, iq1_m_\what
+    format_if 34, tq1_0_\what
+    format_if 35, tq2_0_\what
+    format_if 39, mxfp4_\what
+    format_if 40, nvfp4_\what
+    format_if 41, q1_0_\what
+    format_if 42, q2_0_\what
+    .if !HAS_MACROS
         .error "this type has no macros"
     .endif
 .endm
 
-# Any other format, which the Rust side has taken apart: a byte for each code, and the groups and scales in place.
-.macro staged_codes
-    field (8*PART_INDEX), 0, 8
-.endm
-.macro staged_groups
-.endm
-.macro staged_scales
-    vle32.v v16, (s10)
-    .if MINS
-        access vle32.v, v18, s10, (4*SPAN), t0
+.macro format_if type, name
+    .if TYPE == \type
+        \name
+        .set HAS_MACROS, 1
     .endif
 .endm
 
@@ -220,15 +214,35 @@
     table_nibbles 0
 .endm
 .macro mxfp4_scales
-    # The codes are twice their values.
-    li t0, 0x3f000000
-    fmv.w.x ft2, t0
     vle8.v v20, (a4)
     rows 32
     vzext.vf4 v16, v20
     vsll.vi v16, v16, 23
-    vfmul.vf v16, v16, ft2
-    rows 16
+    # The codes are twice their values.
+    scale_times ONE_HALF
+.endm
+
+.macro nvfp4_codes
+    load_table
+    load_line v16, (1+2*PIECE), t0
+    load_line v18, (2+2*PIECE), t1
+    vand.vi v8, v16, 15
+    vand.vi v10, v18, 15
+    vmulhu.vx v12, v16, s5
+    vmulhu.vx v14, v18, s5
+    look_up 16, 17, 18, 19, 20, 21, 22, 23
+.endm
+.macro nvfp4_scales
+    li t1, 0x7f
+    vle32.v v22, (a0)
+    vnsrl.wi v20, v22, 8 * PIECE
+    vand.vx v20, v20, t1
+    # NaN counts as zero. Any other, with its fields in a half, is 256 times too small, and the codes are doubled.
+    vmseq.vx v0, v20, t1
+    vmerge.vim v20, v20, 0, v0
+    vmul.vx v20, v20, s8
+    widen_halves v16, v20, v22
+    scale_times (ONE_HALF+(8<<23))
 .endm
 
 .endif

@@ -7,7 +7,7 @@
 # multiplications a word, with the same way round the masks.
 #
 #   a6   the token's blocks of INPUT_BYTES: coefficients, each run's correction for OFFSET, and at TRAILER the scales
-#   s11  the sums, which are in v4 meanwhile. v2 has the block's total in integers.
+#   s10  the sums, which are in v4 meanwhile. v2 has the block's total in integers.
 
 .ifndef HAS_ONE_TOKEN_MACROS
 .set HAS_ONE_TOKEN_MACROS, 1
@@ -136,13 +136,7 @@
     .endr
 .endm
 
-.macro one_token
-    load_powers_of_two
-    # Narrowing rounds to the nearest.
-    csrwi vxrm, 0
-    rows 32
-    vle32.v v4, (s11)
-2:
+.macro add_piece
     .if GROUPS
         line_of 8
         format groups
@@ -170,12 +164,16 @@
         vfmacc.vf v4, ft1, v18
     .endif
     addi a6, a6, INPUT_BYTES
-    .if TYPE == STAGED
-        next_groups_and_scales
-    .endif
-    next_block
-    bnez a5, 2b
-    vse32.v v4, (s11)
+.endm
+
+.macro one_token
+    load_powers_of_two
+    # Narrowing rounds to the nearest.
+    csrwi vxrm, 0
+    rows 32
+    vle32.v v4, (s10)
+    each_piece add_piece
+    vse32.v v4, (s10)
 .endm
 
 .endif

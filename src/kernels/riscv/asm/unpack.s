@@ -1,4 +1,5 @@
-# Writes blocks of a panel into a tile: signed codes from a6 on, and the groups and scales.
+# Writes blocks of a panel into a tile: signed codes from a6 on, the groups, and from s10 on the scale and the
+# minimum's scale of each piece, for SPAN rows each.
 #
 # With SIDE 0 the codes are as [column][SPAN rows], for widening.s. Otherwise they are as
 # [2 * SIDE columns][row][column], which makes a register of each SIDE rows, for vmadot.s.
@@ -44,25 +45,26 @@
     addi a6, a6, SPAN * PART
 .endm
 
+.macro store_piece
+    each_part store_part
+    .if GROUPS
+        line_of 8
+        format groups
+        li t0, 2 * SPAN * GROUPS * (1 + MINS)
+        add a7, a7, t0
+    .endif
+    rows 16
+    format scales
+    vse32.v v16, (s10)
+    .if MINS
+        access vse32.v, v18, s10, (4*SPAN), t0
+    .endif
+    addi s10, s10, 2 * 4 * SPAN
+.endm
+
 .macro unpack
     load_powers_of_two
-2:
-    each_part store_part
-    .if TYPE != STAGED
-        .if GROUPS
-            line_of 8
-            format groups
-        .endif
-        rows 16
-        format scales
-        vse32.v v16, (s10)
-        .if MINS
-            access vse32.v, v18, s10, (4*SPAN), t0
-        .endif
-        next_groups_and_scales
-    .endif
-    next_block
-    bnez a5, 2b
+    each_piece store_piece
 .endm
 
 .endif

@@ -21,7 +21,7 @@ use crate::kernels::{InputFormat, MatmulScratch, Product};
 use crate::os::riscv::MatrixUnit;
 use crate::quant::TensorType;
 use one_token::OneToken;
-use source::{Source, Stage, with_source};
+use source::{Source, with_source};
 use tiles::Tile;
 use vmadot::{Squares, Vmadot};
 use widening::Widening;
@@ -29,10 +29,13 @@ use widening::Widening;
 /// Its size is the same at any vector length.
 #[derive(Default)]
 pub struct Scratch {
-    stage: Stage,
     tile: Tile,
     squares: Squares,
     sums: tiles::Sums,
+}
+
+impl Scratch {
+    pub const LINES: usize = Tile::LINES + Squares::LINES + tiles::SUM_LINES;
 }
 
 pub fn input_format(weights: TensorType, many_tokens: bool) -> InputFormat {

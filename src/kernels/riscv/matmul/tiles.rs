@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use zerocopy::{IntoBytes, transmute_mut};
+use zerocopy::IntoBytes;
 
 use super::arithmetic::Arithmetic;
 use super::inputs::TokenRows;
-use super::source::{Planes, Source, Stage, over_planes};
+use super::source::{Planes, Source, over_planes};
 use super::vmadot::Squares;
-use crate::kernels::formats::BlockLayout;
+use crate::kernels::formats::{BlockLayout, Format};
 use crate::kernels::matmul::{Blocks, pieces};
 use crate::kernels::riscv::Rvv;
 use crate::kernels::{LANES, Line, MatmulScratch, Product, TILE_PANELS};
@@ -17,10 +17,12 @@ use crate::kernels::{LANES, Line, MatmulScratch, Product, TILE_PANELS};
 pub const TILE_COLUMNS: usize = 512;
 /// Four cores share a second-level cache of 512 KiB on a K1. These keep one task's sums and inputs within its share.
 pub const TOKENS_AT_ONCE: usize = 128;
-const SUM_LINES: usize = 1024;
+pub const SUM_LINES: usize = 1024;
 pub const SLAB_BYTES: usize = 96 << 10;
-/// The shortest block, and the shortest group.
-const SHORTEST: usize = 16;
+/// A scale and a minimum for each of the shortest blocks or groups in a row of a tile.
+const ROW_VALUES: usize = 2 * TILE_COLUMNS / 16;
+/// The bytes of one row's codes, scales and groups.
+const ROW_BYTES: [usize; 3] = [TILE_COLUMNS, 4 * ROW_VALUES, 2 * ROW_VALUES];
 
 /// Unpacked weights, as `asm/unpack.s` describes them.
 pub struct Tile {
@@ -33,56 +35,39 @@ pub struct Tile {
 
 impl Default for Tile {
     fn default() -> Self {
-        let lines = |bytes_of_a_row: usize| vec![Line::default(); TILE_PANELS * bytes_of_a_row / 4];
-        let values = 2 * TILE_COLUMNS / SHORTEST;
-        Self { codes: lines(TILE_COLUMNS), scales: lines(4 * values), groups: lines(2 * values) }
+        let [codes, scales, groups] = ROW_BYTES.map(|bytes| vec![Line::default(); TILE_PANELS * bytes / 4]);
+        Self { codes, scales, groups }
     }
-}
-
-/// One panel's scales and groups in a tile.
-pub struct Sides<'a> {
-    scales: &'a mut [f32],
-    groups: &'a mut [i16],
-    /// The tile's rows.
-    span: usize,
-    first_row: usize,
 }
 
 impl Tile {
-    pub fn sides(&mut self, span: usize, panel: usize) -> Sides<'_> {
-        self.codes_and_sides(span, panel).1
-    }
-
-    fn codes_and_sides(&mut self, span: usize, panel: usize) -> (&mut [u8], Sides<'_>) {
-        let (scales, groups) = (Line::floats_mut(&mut self.scales), transmute_mut!(&mut self.groups[..]));
-        assert!((panel + 1) * LANES <= span);
-        (self.codes.as_mut_bytes(), Sides { scales, groups, span, first_row: panel * LANES })
-    }
+    pub const LINES: usize = TILE_PANELS * (ROW_BYTES[0] + ROW_BYTES[1] + ROW_BYTES[2]) / 4;
 
     /// Unpacks a panel's blocks for a tile of `SPAN` rows. `SIDE` is that of `asm/unpack.s`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn unpack<S: Source, const SPAN: usize, const SIDE: usize, const LONG: bool, const ZVFH: bool>(
         &mut self,
         rvv: Rvv,
         blocks: Blocks,
-        stage: &mut Stage,
         panel: usize,
     ) {
-        let (codes, mut sides) = self.codes_and_sides(SPAN, panel);
-        let planes = Planes::new::<S>(rvv, blocks, stage, &mut sides);
-        sides.assert_room(S::ARITHMETIC, SPAN, planes.count);
-        assert!(codes.len() >= planes.count * S::ARITHMETIC.block * SPAN);
+        let planes = Planes::<S>::new(blocks);
+        self.assert_room(S::ARITHMETIC, SPAN, planes.pieces());
+        assert!((panel + 1) * LANES <= SPAN);
         assert!(SIDE == 0 || (SPAN == LANES && rvv.register_bytes() == 2 * SIDE * SIDE));
         for row in rvv.passes() {
+            let at = panel * LANES + row;
             // SAFETY: `rvv` shows that the CPU has these instructions. The planes and the tile were checked to have
             // that many aligned blocks.
             unsafe {
                 over_planes!(
-                    S, planes, sides, row,
+                    S, planes, row,
                     macros: ["../asm/unpack.s"],
                     constants: { LONG = LONG, ZVFH = ZVFH, SPAN = SPAN, SIDE = SIDE },
                     code: ["unpack"],
-                    in("a6") codes.as_mut_ptr().add(panel * LANES + row),
+                    in("a6") self.codes.as_mut_bytes()[at..].as_mut_ptr(),
+                    in("a7") self.groups.as_mut_bytes()[2 * at..].as_mut_ptr(),
+                    inout("s10") Line::floats_mut(&mut self.scales)[at..].as_mut_ptr() => _,
                 );
             }
         }
@@ -91,31 +76,10 @@ impl Tile {
     /// Panics unless it holds that many blocks of `span` rows.
     #[inline(always)]
     pub fn assert_room(&self, weights: Arithmetic, span: usize, blocks: usize) {
-        assert!(blocks > 0 && blocks * weights.block <= TILE_COLUMNS && span <= TILE_PANELS * LANES);
-        assert!(weights.group >= SHORTEST && self.codes.as_bytes().len() >= TILE_COLUMNS * span);
-    }
-}
-
-impl Sides<'_> {
-    pub fn scales(&mut self, block: usize, which: usize) -> &mut [f32; LANES] {
-        let at = (2 * block + which) * self.span + self.first_row;
-        self.scales[at..].first_chunk_mut().expect("room for the scales")
-    }
-
-    pub fn group(&mut self, value: usize) -> &mut [i16; LANES] {
-        self.groups[value * self.span + self.first_row..].first_chunk_mut().expect("room for the groups")
-    }
-
-    #[inline(always)]
-    pub fn assert_room(&self, weights: Arithmetic, span: usize, blocks: usize) {
-        assert!(self.span == span && self.scales.len() >= blocks * 2 * span);
-        assert!(self.groups.len() >= blocks * weights.group_values() * span);
-    }
-
-    /// To one of the panel's rows in the first scales, and in the first groups.
-    #[inline(always)]
-    pub fn pointers(&mut self, row: usize) -> (*mut f32, *mut i16) {
-        (self.scales[self.first_row + row..].as_mut_ptr(), self.groups[self.first_row + row..].as_mut_ptr())
+        let holds =
+            |lines: &[Line], bytes_of_a_row: usize| size_of_val(lines) >= blocks * span * bytes_of_a_row;
+        assert!(blocks > 0 && holds(&self.codes, weights.block));
+        assert!(holds(&self.scales, 2 * 4) && holds(&self.groups, 2 * weights.group_values()));
     }
 }
 
@@ -153,7 +117,7 @@ pub struct Plan {
     /// Readies some blocks of all tokens.
     pub gather: fn(&mut Squares, TokenRows, Range<usize>),
     /// Writes one panel of a tile.
-    pub unpack: fn(Rvv, Blocks, &mut Stage, &mut Tile, &mut Squares, usize),
+    pub unpack: fn(Rvv, Blocks, &mut Tile, &mut Squares, usize),
     pub multiply: fn(Rvv, &Job, &mut [Line]),
     /// Of those sums, one panel's for one token.
     pub read: fn(&[Line], usize, usize) -> Line,
@@ -191,7 +155,7 @@ fn add_up(
     scratch: &mut MatmulScratch,
 ) {
     let Product { matrix, ref panels, .. } = *product;
-    let (staging, super::Scratch { stage, tile, squares, sums }) =
+    let (staging, super::Scratch { tile, squares, sums }) =
         (scratch.staging.as_mut_bytes(), &mut scratch.rvv);
     let sums = &mut sums.0[..panels.len().div_ceil(plan.panels) * strip_lines];
     sums.fill(Line::default());
@@ -207,7 +171,7 @@ fn add_up(
                 let mut upcoming = [Blocks::default(); TILE_PANELS];
                 for (index, panel) in strip.clone().enumerate() {
                     let blocks = matrix.blocks(rvv, plan.layout, panel, range.clone(), staging);
-                    (plan.unpack)(rvv, blocks, stage, tile, squares, index);
+                    (plan.unpack)(rvv, blocks, tile, squares, index);
                     if matrix.packed && panel + plan.panels < panels.end {
                         upcoming[index] =
                             matrix.packed_blocks(plan.layout, panel + plan.panels, range.clone());

@@ -10,7 +10,7 @@ use std::ops::Range;
 use zerocopy::{IntoBytes, transmute, transmute_mut, transmute_ref};
 
 use super::inputs::TokenRows;
-use super::source::{STAGED, Source, Stage};
+use super::source::Source;
 use super::tiles::{Job, Plan, SLAB_BYTES, TILE_COLUMNS, TOKENS_AT_ONCE, Tile};
 use crate::kernels::formats::Format;
 use crate::kernels::matmul::Blocks;
@@ -26,6 +26,10 @@ pub struct Squares {
     tokens: Vec<Line>,
     /// A tile's scales and groups.
     scales: Vec<Line>,
+}
+
+impl Squares {
+    pub const LINES: usize = (TOKEN_BYTES + SCALE_BYTES) / size_of::<Line>();
 }
 
 impl Default for Squares {
@@ -119,20 +123,10 @@ impl<S: Source, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
         }
     }
 
-    fn unpack(
-        rvv: Rvv,
-        blocks: Blocks,
-        stage: &mut Stage,
-        tile: &mut Tile,
-        squares: &mut Squares,
-        _panel: usize,
-    ) {
-        if const { S::TYPE == STAGED } {
-            tile.unpack::<S, LANES, SIDE, LONG, false>(rvv, blocks, stage, 0);
-        } else if rvv.zvfh {
-            tile.unpack::<S, LANES, SIDE, LONG, true>(rvv, blocks, stage, 0);
-        } else {
-            tile.unpack::<S, LANES, SIDE, LONG, false>(rvv, blocks, stage, 0);
+    fn unpack(rvv: Rvv, blocks: Blocks, tile: &mut Tile, squares: &mut Squares, _panel: usize) {
+        match rvv.zvfh {
+            true => tile.unpack::<S, LANES, SIDE, LONG, true>(rvv, blocks, 0),
+            false => tile.unpack::<S, LANES, SIDE, LONG, false>(rvv, blocks, 0),
         }
         let mut stream = Stream::<SIDE>(transmute_mut!(&mut squares.scales[..]));
         let scales: &[[[u64; 8]; 2]] = transmute_ref!(tile.scales.as_chunks::<2>().0);

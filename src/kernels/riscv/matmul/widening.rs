@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use zerocopy::IntoBytes;
 
-use super::source::{STAGED, Source, Stage};
+use super::source::Source;
 use super::tiles::{Job, Plan, TILE_COLUMNS, Tile};
 use crate::kernels::formats::Format;
 use crate::kernels::matmul::Blocks;
@@ -27,9 +27,7 @@ impl<S: Source> Widening<S> {
         tokens: TOKENS,
         input_bytes: S::MANY_TOKENS.bytes(),
         gather: |_, _, _| (),
-        unpack: |rvv, blocks, stage, tile, _, panel| {
-            specialized!(rvv, Self::unpack(rvv, blocks, stage, tile, panel), halves: S::TYPE != STAGED);
-        },
+        unpack: |rvv, blocks, tile, _, panel| specialized!(rvv, Self::unpack(rvv, blocks, tile, panel)),
         multiply: |rvv, job, sums| match rvv.has_long_registers() {
             false => Self::multiply::<false>(rvv, job, sums),
             true => Self::multiply::<true>(rvv, job, sums),
@@ -37,14 +35,8 @@ impl<S: Source> Widening<S> {
         read: |sums, panel, token| sums[token * TILE_PANELS + panel],
     };
 
-    fn unpack<const LONG: bool, const ZVFH: bool>(
-        rvv: Rvv,
-        blocks: Blocks,
-        stage: &mut Stage,
-        tile: &mut Tile,
-        panel: usize,
-    ) {
-        tile.unpack::<S, SPAN, 0, LONG, ZVFH>(rvv, blocks, stage, panel);
+    fn unpack<const LONG: bool, const ZVFH: bool>(rvv: Rvv, blocks: Blocks, tile: &mut Tile, panel: usize) {
+        tile.unpack::<S, SPAN, 0, LONG, ZVFH>(rvv, blocks, panel);
     }
 
     fn multiply<const LONG: bool>(rvv: Rvv, job: &Job, sums: &mut [Line]) {
