@@ -181,7 +181,7 @@ impl Engine {
         }
         let capacity = Capacity { cells: tokens.next_power_of_two(), unified: true, ..self.sizes.capacity };
         let settings = Settings { capacity, types: CacheTypes::EXACT, pass_len: tokens, whole_window: true };
-        let mut layout = Layout::new(&self.model.config.memory_shape(), settings)?;
+        let mut layout = Layout::new(&self.model.config.memory, settings)?;
         layout.checkpoints = 0;
         self.scratch = None;
         Ok(Arc::clone(self.scratch.insert(Arc::new(Memory::new(layout)?))))

@@ -60,10 +60,6 @@ impl Config {
         self.layers.first().copied().unwrap_or_default()
     }
 
-    pub fn memory_shape(&self) -> MemoryShape {
-        self.memory.clone()
-    }
-
     /// Adds what all families share to a configuration that has only its architecture and vocabulary size.
     pub(super) fn read(self, metadata: &Metadata, family: &Family) -> Result<Self> {
         let keys = Keys { metadata, architecture: &self.architecture };

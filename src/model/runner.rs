@@ -85,10 +85,9 @@ impl Runner {
                     rows.zip(shifts).for_each(|(row, shift)| frequencies.fill_shift(shift.1, row));
                 }
                 for (index, layer) in layers.iter().enumerate() {
-                    let rotary = layer.mixer.block.rotary().filter(|_| cache.shape().layer(index).is_some());
-                    if let Some(angles) =
-                        rotary.and_then(|(reach, skipped)| rope.angles(reach, skipped, tables))
-                    {
+                    let turning =
+                        layer.mixer.block.turning().filter(|_| cache.shape().layer(index).is_some());
+                    if let Some(angles) = turning.and_then(|turning| rope.angles(turning, tables)) {
                         executor.turn_keys((cache, index), shifts.iter().map(|shift| shift.0), angles)?;
                     }
                 }

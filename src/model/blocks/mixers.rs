@@ -3,7 +3,7 @@
 use super::Linear;
 use crate::exec::{Convolution, DeltaHeads, Norm};
 use crate::memory::{Heads, LayerMemory};
-use crate::model::rope::Reach;
+use crate::model::rope::{Reach, Turning};
 
 // A model has few of these, and they are never moved once it is built.
 #[allow(clippy::large_enum_variant)]
@@ -98,7 +98,17 @@ pub struct ShortConvolution {
     pub output: Linear,
 }
 
+impl Attention {
+    pub fn turning(&self) -> Option<Turning> {
+        self.rotary.then_some(Turning { reach: self.reach, skipped: 0 })
+    }
+}
+
 impl Latent {
+    pub fn turning(&self) -> Turning {
+        Turning { reach: Reach::Full, skipped: self.heads().dim_v }
+    }
+
     pub fn heads(&self) -> Heads {
         Heads { n_head_kv: 1, dim_k: self.compress.outputs, dim_v: self.latent_to_value.inputs, latent: true }
     }
@@ -125,11 +135,10 @@ impl Mixer {
         }
     }
 
-    /// Which angles turn the keys that the layer stores, and how many elements of a key come before those that turn.
-    pub fn rotary(&self) -> Option<(Reach, usize)> {
+    pub fn turning(&self) -> Option<Turning> {
         match self {
-            Self::Attention(block) => block.rotary.then_some((block.reach, 0)),
-            Self::Latent(block) => Some((Reach::Full, block.heads().dim_v)),
+            Self::Attention(block) => block.turning(),
+            Self::Latent(block) => Some(block.turning()),
             Self::DeltaNet(_) | Self::ShortConvolution(_) => None,
         }
     }

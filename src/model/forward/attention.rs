@@ -58,7 +58,7 @@ impl Work<'_, '_> {
         }
 
         let CacheView { store, cells, .. } = self.pass.cache(block.reach)?;
-        let angles = self.rope.angles(block.reach, 0, angles).filter(|_| block.rotary);
+        let angles = block.turning().and_then(|turning| self.rope.angles(turning, angles));
         let steps = HeadSteps { norm: own.key_norm.as_ref(), angles, gains: None };
         projector.executor.store((store, layer), Side::Key, cells, steps, keys)?;
         let steps = HeadSteps { norm: own.value_norm.as_ref(), ..HeadSteps::default() };
@@ -82,7 +82,7 @@ impl Work<'_, '_> {
         }
         let steps = HeadSteps {
             norm: block.query_norm.as_ref(),
-            angles: self.rope.angles(block.reach, 0, angles).filter(|_| block.rotary),
+            angles: block.turning().and_then(|turning| self.rope.angles(turning, angles)),
             gains: self.network.positioning.temperature.map(|_| &query_gains[..]),
         };
         let scoring = Scoring { scale: block.scale, cap: block.score_cap, sinks: block.sinks.as_deref() };

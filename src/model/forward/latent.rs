@@ -5,7 +5,6 @@ use crate::error::Result;
 use crate::exec::{Finish, HeadSteps, Queries, Scoring};
 use crate::memory::{CacheView, Heads, Side};
 use crate::model::blocks::Latent;
-use crate::model::rope::Reach;
 
 /// Tokens times heads that are in the compressed space at once, where a head is several times its usual size.
 pub const SLAB_HEADS: usize = 2048;
@@ -13,7 +12,7 @@ pub const SLAB_HEADS: usize = 2048;
 impl Work<'_, '_> {
     pub(super) fn store_latent(&mut self, layer: usize, block: &Latent, rows: &[f32]) -> Result<()> {
         let keys = self.projector.project_into(rows, &block.compress, &mut self.scratch.keys)?;
-        let angles = self.rope.angles(Reach::Full, block.heads().dim_v, &self.scratch.angles);
+        let angles = self.rope.angles(block.turning(), &self.scratch.angles);
         let steps = HeadSteps { norm: Some(&block.compressed_norm), angles, gains: None };
         let CacheView { store, cells, .. } = &mut self.pass.full;
         self.projector.executor.store((store, layer), Side::Key, cells, steps, keys)
@@ -44,7 +43,7 @@ impl Work<'_, '_> {
 
         let steps = HeadSteps {
             norm: None,
-            angles: self.rope.angles(Reach::Full, rank, angles),
+            angles: self.rope.angles(block.turning(), angles),
             gains: self.network.positioning.temperature.map(|_| &query_gains[..]),
         };
         let scoring = Scoring::scaled(self.rope.latent_gain / (dim_query as f32).sqrt());

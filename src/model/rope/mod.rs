@@ -15,6 +15,13 @@ pub enum Reach {
     Window,
 }
 
+/// Which angles turn a layer's queries and keys, and how many elements of a head come before those that turn.
+#[derive(Clone, Copy)]
+pub struct Turning {
+    pub reach: Reach,
+    pub skipped: usize,
+}
+
 /// A model's rope, as one context has it.
 pub struct Rope {
     /// By [`Reach`]. Empty for a model that learns its positions.
@@ -47,13 +54,8 @@ impl Rope {
     }
 
     /// `filled` has rows from each of [`Self::tables`].
-    pub(super) fn angles<'a>(
-        &self,
-        reach: Reach,
-        skipped: usize,
-        filled: &'a [Buffer; 2],
-    ) -> Option<Angles<'a>> {
-        let index = (reach as usize).min(self.tables.len().checked_sub(1)?);
-        Some(self.tables[index].angles(skipped, &filled[index]))
+    pub(super) fn angles<'a>(&self, turning: Turning, filled: &'a [Buffer; 2]) -> Option<Angles<'a>> {
+        let index = (turning.reach as usize).min(self.tables.len().checked_sub(1)?);
+        Some(self.tables[index].angles(turning.skipped, &filled[index]))
     }
 }
