@@ -4,8 +4,9 @@ use std::sync::OnceLock;
 
 use super::Rvv;
 use crate::error::Result;
+use crate::os::child;
+use crate::os::cpus::{self, Cores};
 use crate::os::riscv::MatrixUnit;
-use crate::os::{child, cpus};
 
 /// The unit of the cores that are said to have one, if it gives known answers on each of them.
 pub fn checked(_proof_of_vectors: Rvv) -> Option<MatrixUnit> {
@@ -29,13 +30,11 @@ pub fn checked(_proof_of_vectors: Rvv) -> Option<MatrixUnit> {
 }
 
 impl Rvv {
-    /// The unit, if the calling thread is held on its cores. Our workers are, from their start to their end.
+    /// The unit, if the calling thread is held on its cores. The kernel is asked each time, since `taskset` or a
+    /// changed cpuset may have let a worker out.
     pub(super) fn unit_of_this_thread(self) -> Option<MatrixUnit> {
-        thread_local! {
-            static IS_HELD: bool = cpus::init().matrix_cores().is_some_and(|cores| cores.hold_this_thread());
-        }
-        self.unit
-            .filter(|&unit| IS_HELD.with(|&held| held) && self.register_bytes() == register_bytes(side(unit)))
+        let is_held = || cpus::init().matrix_cores().is_some_and(Cores::hold_this_thread);
+        self.unit.filter(|&unit| self.register_bytes() == register_bytes(side(unit)) && is_held())
     }
 }
 

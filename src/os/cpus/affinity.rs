@@ -2,18 +2,40 @@
 
 #[cfg(target_os = "linux")]
 pub fn get() -> Vec<usize> {
-    // SAFETY: zeroes are an empty set, the size passed is the set's, and each index is below `CPU_SETSIZE`.
+    let set = current();
+    (0..libc::CPU_SETSIZE as usize).filter(|&cpu| has(&set, cpu)).collect()
+}
+
+/// Whether the thread can run on none but these CPUs, which are all different. Allocates nothing.
+#[cfg(target_os = "linux")]
+pub fn is_within(cpus: &[usize]) -> bool {
+    let set = current();
+    // SAFETY: it only reads the set.
+    let count = unsafe { libc::CPU_COUNT(&set) } as usize;
+    count > 0 && cpus.iter().filter(|&&cpu| has(&set, cpu)).count() == count
+}
+
+/// Empty if the system does not say.
+#[cfg(target_os = "linux")]
+fn current() -> libc::cpu_set_t {
+    // SAFETY: zeroes are an empty set, and the size passed is the set's.
     unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        let mut set = std::mem::zeroed();
         libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
+        set
     }
+}
+
+#[cfg(target_os = "linux")]
+fn has(set: &libc::cpu_set_t, cpu: usize) -> bool {
+    // SAFETY: the index is checked first.
+    cpu < libc::CPU_SETSIZE as usize && unsafe { libc::CPU_ISSET(cpu, set) }
 }
 
 /// Returns false if the thread stays where it is. Allocates nothing.
 #[cfg(target_os = "linux")]
 pub fn set(cpus: &[usize]) -> bool {
-    // SAFETY: as in `get`.
+    // SAFETY: as in `current`, and each index is below `CPU_SETSIZE`.
     unsafe {
         let mut set: libc::cpu_set_t = std::mem::zeroed();
         for &cpu in cpus.iter().filter(|&&cpu| cpu < libc::CPU_SETSIZE as usize) {
@@ -26,6 +48,11 @@ pub fn set(cpus: &[usize]) -> bool {
 #[cfg(not(target_os = "linux"))]
 pub fn get() -> Vec<usize> {
     Vec::new()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_within(_cpus: &[usize]) -> bool {
+    false
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -73,8 +73,7 @@ impl Cores {
 
     /// Whether the calling thread can run on none but these cores.
     pub fn hold_this_thread(&self) -> bool {
-        let now = affinity::get();
-        !now.is_empty() && now.iter().all(|cpu| self.ids.contains(cpu))
+        affinity::is_within(&self.ids)
     }
 
     /// Runs `work` on a short-lived thread that may be on any of the cores.

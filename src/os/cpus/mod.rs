@@ -25,7 +25,7 @@ pub fn init() -> &'static Cpus {
     CPUS.get_or_init(|| {
         let machine = choice::Machine {
             own: choice::Access::of_this_thread(),
-            kinds: riscv::core_kinds(),
+            kinds: &riscv::core_kinds(),
             variable: &variable,
             visit_ai_cores: &cores::visit_ai_cores,
         };

@@ -65,26 +65,20 @@ impl CoreKind {
 }
 
 pub fn features() -> Features {
-    detected().0
+    static FEATURES: OnceLock<Features> = OnceLock::new();
+    *FEATURES.get_or_init(|| gather().map(|evidence| evidence.features()).unwrap_or_default())
 }
 
-pub fn core_kinds() -> &'static CoreKinds {
-    &detected().1
-}
-
-fn detected() -> &'static (Features, CoreKinds) {
-    static DETECTED: OnceLock<(Features, CoreKinds)> = OnceLock::new();
-    DETECTED.get_or_init(|| {
-        let Some(evidence) = gather() else { return Default::default() };
-        let mut kinds = evidence.core_kinds();
-        // For emulators, which name no core.
-        if kinds.is_empty()
-            && let Some(kind) = setting("SPACEMIT_CORE_ARCH", CoreKind::from_vendor_id)
-        {
-            kinds.extend(affinity::get().into_iter().map(|cpu| (cpu, kind)));
-        }
-        (evidence.features(), kinds)
-    })
+pub fn core_kinds() -> CoreKinds {
+    let Some(evidence) = gather() else { return CoreKinds::new() };
+    let mut kinds = evidence.core_kinds();
+    // For emulators, which name no core.
+    if kinds.is_empty()
+        && let Some(kind) = setting("SPACEMIT_CORE_ARCH", CoreKind::from_vendor_id)
+    {
+        kinds.extend(affinity::get().into_iter().map(|cpu| (cpu, kind)));
+    }
+    kinds
 }
 
 #[cfg(all(target_arch = "riscv64", target_os = "linux"))]

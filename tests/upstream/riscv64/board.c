@@ -6,6 +6,7 @@
 //   BOARD_AI_CPUS     a mask of those behind /proc/set_ai_thread, which exists only if this is set
 //   BOARD_UNIT_CPUS   a mask of those with the matrix unit
 //   BOARD_EXTENSIONS  hwprobe's answer for key 4. Without it the kernel lacks the call.
+//   BOARD_WIDENED     once this file exists, a thread that has slept may run on any CPU of its group
 //   BOARD_LOG         gets a line for each thread that ran vector code, and for each breach of the rules
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -21,6 +22,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name)) dlsym(RTLD_NEXT, #name))
@@ -176,6 +178,13 @@ static long hwprobe(struct pair * pairs, long count, const uint64_t * cpus) {
     return 0;
 }
 
+static void widen_if_asked(void) {
+    int error = errno;
+    const char * sign = getenv("BOARD_WIDENED");
+    if (sign && access(sign, F_OK) == 0) move((struct place) { here.group, here.group });
+    errno = error;
+}
+
 long syscall(long call, ...) {
     static long (*real)(long, ...);
     long words[6];
@@ -185,5 +194,7 @@ long syscall(long call, ...) {
     va_end(arguments);
     if (call == HWPROBE) return hwprobe((struct pair *) words[0], words[1], (const uint64_t *) words[3]);
     if (!real) real = REAL(syscall);
-    return real(call, words[0], words[1], words[2], words[3], words[4], words[5]);
+    long result = real(call, words[0], words[1], words[2], words[3], words[4], words[5]);
+    if (call == SYS_futex) widen_if_asked();
+    return result;
 }

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -159,14 +160,34 @@ def test_two_processes_at_once(on_board, ends):
         assert set() < outcome.threads <= {mask(cpus), *(1 << cpu for cpu in cpus)}
 
 
+@contextmanager
+def after_a_prompt(board, model, folder, **settings):
+    """A harness that waits for more commands."""
+    variables = board.variables(folder) | settings
+    library = emulated.library(folder / "harness", board.core, *board.preloads, **variables)
+    with subprocess.Popen(library.harness, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as harness:
+        print(f"model {model}\ncontext n_ctx=256 n_threads_batch=1\ndecode 1 2", file=harness.stdin, flush=True)
+        assert [harness.stdout.readline().strip() for _ in range(3)] == ["[1]", "[1]", "[0]"]
+        yield harness
+
+
 def test_a_killed_process_leaves_nothing_in_the_way(on_board, small, tmp_path):
-    variables = K3.variables(tmp_path / "victim")
-    library = emulated.library(tmp_path / "harness", K3.core, *K3.preloads, **variables)
-    with subprocess.Popen(library.harness, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as victim:
-        print(f"model {small}\ncontext n_ctx=256\ndecode 1 2", file=victim.stdin, flush=True)
-        assert [victim.stdout.readline().strip() for _ in range(3)] == ["[1]", "[1]", "[0]"]
+    with after_a_prompt(K3, small, tmp_path / "victim") as victim:
         victim.kill()
     assert on_board(K3).tier == "vmadot"
+
+
+def test_workers_that_are_let_onto_a_k1s_other_cores_give_the_same_logits(small, tmp_path):
+    def second_prompt(folder, widen):
+        with after_a_prompt(K1, small, folder, BOARD_WIDENED=folder / "widened") as harness:
+            if widen:
+                (folder / "widened").touch()
+            answers, _ = harness.communicate("decode 3 4 5\nlogits -1\ncontext n_ctx=1\n")
+        assert harness.returncode == 0
+        assert ("thread-with-vectors 0xff\n" in (folder / "log").read_text()) == widen
+        return answers
+
+    assert second_prompt(tmp_path / "widened", True) == second_prompt(tmp_path / "held", False)
 
 
 @pytest.mark.parametrize(("board", "cores"), [(K1, "0-3"), (K3, "8-15")], ids=["k1", "k3"])
