@@ -15,6 +15,7 @@ sys.path.append(str(UPSTREAM_SOURCE / "gguf-py"))
 
 from exactness import Reference, random_tokens  # noqa: E402
 from random_models import random_tensors, write_model  # noqa: E402
+from random_models.block_formats import Codec, convert  # noqa: E402
 
 
 def _existing(path, remedy):
@@ -97,6 +98,22 @@ def quantize(upstream, tmp_path):
         return target
 
     return convert
+
+
+@pytest.fixture(scope="session")
+def codec():
+    return Codec(UPSTREAM_BIN)
+
+
+@pytest.fixture
+def model_of_type(codec, tmp_path):
+    """Writes a model with random weights whose matrices all have one type, also one that no file type has."""
+
+    def write(shape, kind):
+        wide = write_model(tmp_path / "wide.gguf", shape, random_tensors(shape))
+        return convert(wide, tmp_path / f"{kind.name}.gguf", lambda _: kind, codec.encode)
+
+    return write
 
 
 @pytest.fixture

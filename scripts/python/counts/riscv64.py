@@ -9,7 +9,9 @@ from benchmark.report import Table, figure
 from .measure import LISTINGS, SIDES, Measurement, Results, measure
 
 CORE = "vlen256"
-TYPES = ["Q4_0", "Q4_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q6_K"]
+TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+TYPES += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+TYPES += ["TQ1_0", "TQ2_0", "Q1_0", "Q2_0", "MXFP4", "NVFP4"]
 # How many times fewer cycles than upstream's the inner loops of these types must take.
 GOAL, GOAL_TYPES = 1.3, ["Q4_0", "Q4_K"]
 INTEGER_PRODUCT = re.compile(r"v(w?macc|wmul)\w*\.v[vx] ")

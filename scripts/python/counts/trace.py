@@ -8,7 +8,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 import emulation
+from gguf import GGMLQuantizationType
 from random_models import Shape, random_tensors, write_model
+from random_models.block_formats import Codec, convert
 
 from .profile import Profile, parse
 from .qemu_log import count_vector_code
@@ -20,6 +22,7 @@ if not HAS_PLUGINS:
     SHAPE = SHAPE.but(width=512, feed_forward=512, heads=4)
 GROUPS = sum(math.prod(dims) for name, dims in SHAPE.tensors() if len(dims) == 2 and "token_embd" not in name) / 32
 PROMPT = 32
+NATIVE = emulation.UPSTREAM / "build/bin"
 PLUGIN = Path(__file__).with_name("plugin.c")
 SOURCES = PLUGIN, Path(__file__), Path(__file__).with_name("qemu_log.py")
 FOLDER = emulation.UPSTREAM_BUILD / f"counts-{emulation.digest(path.read_bytes() for path in SOURCES)}"
@@ -74,10 +77,12 @@ def _model(file_type: str) -> Path:
         with tempfile.TemporaryDirectory() as folder:
             wide, narrow = Path(folder, "wide.gguf"), Path(folder, "narrow.gguf")
             write_model(wide, SHAPE, random_tensors(SHAPE))
-            quantizer = emulation.UPSTREAM / "build/bin/llama-quantize"
             # One report is about single types, and the other about the mixes that files have.
-            pure = ["--pure"] if emulation.ARCHITECTURE == "riscv64" else []
-            subprocess.run([quantizer, *pure, wide, narrow, file_type, "1"], check=True, capture_output=True)
+            if emulation.ARCHITECTURE == "riscv64":
+                convert(wide, narrow, lambda _: GGMLQuantizationType[file_type], Codec(NATIVE).encode)
+            else:
+                quantizer = NATIVE / "llama-quantize"
+                subprocess.run([quantizer, wide, narrow, file_type, "1"], check=True, capture_output=True)
             _replace(path, narrow.read_bytes())
     return path
 

@@ -10,6 +10,7 @@ from emulated import SELF_CHECK
 from exactness import Type
 from support import ROOT, run
 from test_exactness import FAMILIES, WEIGHT_TYPES, random_tokens
+from test_types import TYPES
 
 SMALL = replace(FAMILIES["llama"], layers=1, feed_forward=256, vocab_size=133)
 TOKENS = random_tokens(19)
@@ -29,6 +30,13 @@ def test_self_check_passes_each_tier_that_the_core_has(core):
 @pytest.mark.parametrize("weight_type", WEIGHT_TYPES)
 def test_weight_type(ours, model, reference, weight_type):
     reference(model(SMALL, weight_type, "--pure"), TOKENS).check(ours)
+
+
+@pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.name)
+def test_codebook_and_low_bit_type(ours, model_of_type, reference, kind):
+    expected = reference(model_of_type(SMALL, kind), TOKENS)
+    expected.check(ours)
+    expected.check(ours, load={"use_extra_bufts": 0})
 
 
 @pytest.mark.parametrize("file_type", ["Q4_0", "Q4_K_M", "IQ4_XS"])

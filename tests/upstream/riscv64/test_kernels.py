@@ -6,15 +6,19 @@ from pathlib import Path
 import emulation
 import numpy as np
 import pytest
+from exactness import Type
+from gguf import GGML_QUANT_SIZES
 from random_models import Shape
 from support import ROOT, run
-from test_exactness import random_tokens
+from test_exactness import WEIGHT_TYPES, random_tokens
+from test_types import TYPES
 
 VMADOT = Path(__file__).with_name("vmadot.c")
 # The emulated core, and the vendor's name for its kind.
 K1, K3 = ("vlen256", "a03c"), ("vlen1024", "a064")
 each_unit = pytest.mark.parametrize(("core", "kind"), [K1, K3], ids=["k1", "k3"])
 SHAPE = Shape(layers=1, feed_forward=256, vocab_size=133)
+QUANTIZED = [kind for kind in (*(Type[name] for name in WEIGHT_TYPES), *TYPES) if GGML_QUANT_SIZES[kind][0] > 1]
 TOKENS = [f"{token}!" for token in random_tokens(11)]
 
 
@@ -36,9 +40,9 @@ def test_unit_tests_with_the_matrix_unit(core, kind):
     assert "NOT TESTED" not in done.stderr
 
 
-@pytest.mark.parametrize("weight_type", ["Q4_0", "Q4_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q6_K", "IQ4_XS"])
-def test_every_vector_length_and_both_units_give_the_same_bits(emulated, model, weight_type):
-    file = model(SHAPE, weight_type, "--pure")
+@pytest.mark.parametrize("weight", QUANTIZED, ids=lambda kind: kind.name)
+def test_every_vector_length_and_both_units_give_the_same_bits(emulated, model_of_type, weight):
+    file = model_of_type(SHAPE, weight)
     tier, expected = decode(emulated("vlen128"), file)
     assert tier == "rvv"
     for core, kind in (K1, K3):
@@ -91,10 +95,10 @@ def test_the_unit_tests_check_every_kind_of_access_that_could_be_misaligned():
 
     def name(word):
         fields, addressing, variant = (word >> 29) + 1, word >> 26 & 3, word >> 20 & 31
-        assert addressing == 2 or (addressing, variant) == (0, 0), f"{word:#x} is a new kind"
-        kind = ("l" if word & 0x7F == 0x07 else "s") + "s" * (addressing == 2) + f"seg{fields}" * (fields > 1)
-        return f"v{kind}e{widths[word >> 12 & 7]}.v"
+        assert addressing or not variant, f"{word:#x} is a new kind"
+        kind = ("l" if word & 0x7F == 0x07 else "s") + ["", "ux", "s", "ox"][addressing] + f"seg{fields}" * (fields > 1)
+        return f"v{kind}e{'i' * (addressing % 2)}{widths[word >> 12 & 7]}.v"
 
     used = {name(word) for word in words if word & 0x7F in (0x07, 0x27) and word >> 12 & 7 in widths}
     macros = (ROOT / "src/kernels/riscv/asm/aligned.s").read_text()
-    assert used == set(re.findall(r"^check_alignment (\S+),", macros, re.MULTILINE))
+    assert used == set(re.findall(r"^check_\w+ (\S+),", macros, re.MULTILINE))
