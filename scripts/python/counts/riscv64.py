@@ -7,6 +7,7 @@ import sys
 from benchmark.report import Table, figure
 
 from .measure import LISTINGS, SIDES, Measurement, Results, measure
+from .trace import TOKENS
 
 CORE = "vlen256"
 TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
@@ -23,20 +24,34 @@ def product_cycles(measurement: Measurement) -> float:
     return sum(loop.all_cycles for loop in loops) * measurement.instructions / measurement.executed
 
 
-def cycles_table(results: Results) -> Table:
-    rows = []
-    for (_, phase, name), (theirs, ours) in results.items():
-        pairs = (product_cycles(theirs), product_cycles(ours)), (theirs.cycles, ours.cycles)
-        rows.append([phase, name, *(figure(value) for a, b in pairs for value in (a, b, a / b))])
-    sides = [f"{what}: {side}" for what in ("Inner loops", "All vector code") for side in (*SIDES, "ratio")]
-    return Table("llvm-mca cycles for one token and 32 weights", ["Work", "Type", *sides], rows)
+def compared(theirs: float, ours: float) -> list[str]:
+    return [figure(theirs), figure(ours), figure(theirs / ours)]
+
+
+def inner_loops_table(results: Results) -> Table:
+    rows = [
+        [phase, name, *compared(product_cycles(theirs), product_cycles(ours))]
+        for (_, phase, name), (theirs, ours) in results.items()
+        if name in GOAL_TYPES
+    ]
+    return Table("Inner loops: cycles for one token and 32 weights", ["Work", "Type", *SIDES, "Ratio"], rows)
+
+
+def vector_code_table(results: Results) -> Table:
+    rows: dict[str, list[str]] = {}
+    for (_, _, name), (theirs, ours) in results.items():
+        rows.setdefault(name, [name]).extend(compared(theirs.cycles, ours.cycles))
+    sides = [f"{phase.capitalize()}: {side}" for phase in TOKENS for side in (*SIDES, "ratio")]
+    return Table("All vector code: cycles for one token and 32 weights", ["Type", *sides], list(rows.values()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/riscv64 counts", epilog=f"The loops are listed in {LISTINGS}.")
-    parser.add_argument("--type", action="append", choices=TYPES, help=f"instead of {' and '.join(GOAL_TYPES)}")
-    results = measure([CORE], list(dict.fromkeys(parser.parse_args().type or GOAL_TYPES)))
-    print(cycles_table(results).markdown())
+    parser.add_argument("--type", action="append", choices=TYPES, help="instead of all types")
+    results = measure([CORE], list(dict.fromkeys(parser.parse_args().type or TYPES)))
+    for table in inner_loops_table(results), vector_code_table(results):
+        if table.rows:
+            print(table.markdown())
     missed = [
         f"{name} {phase}"
         for (_, phase, name), (theirs, ours) in results.items()

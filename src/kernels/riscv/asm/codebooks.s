@@ -8,43 +8,76 @@
 .ifndef HAS_CODEBOOK_MACROS
 .set HAS_CODEBOOK_MACROS, 1
 
-# Leaves `width` bits of each row, from bit `from` on. Needs `rows 32`.
-.macro word_field words, register, line, from, width
-    \words "load_line \register, (\line), \x, vle32.v"
-    \words "drop_bits_above \register, (\from+\width), \x"
-    \words "li \x, 1 << \width; vmulhu.vx \register, \register, \x"
-.endm
-
-.macro drop_bits_above register, end, scratch
-    .if \end < 32
-        li \scratch, 1 << (32 - \end)
-        vmul.vx \register, \register, \scratch
+# Several words take fields from one line, so it is loaded once: to v0 if its number is even, or else to v6.
+.macro hold_line line, scratch
+    .if (\line) % 2 == 0 && (\line) != LINE_IN_V0
+        load_line v0, (\line), \scratch, vle32.v
+        .set LINE_IN_V0, \line
+    .elseif (\line) % 2 == 1 && (\line) != LINE_IN_V6
+        load_line v6, (\line), \scratch, vle32.v
+        .set LINE_IN_V6, \line
     .endif
 .endm
 
-# Loads the points whose indices are such a field, with another field above it if that has a width.
-.macro points words, target, line, from, width, high_line=0, high_from=0, high_width=0
+.macro hold_no_lines
+    .set LINE_IN_V0, -1
+    .set LINE_IN_V6, -1
+.endm
+
+.macro multiply_held register, line, factor
+    .if (\line) == LINE_IN_V0
+        vmul.vx \register, v0, \factor
+    .elseif (\line) == LINE_IN_V6
+        vmul.vx \register, v6, \factor
+    .else
+        .error "another line has taken its place"
+    .endif
+.endm
+
+# Leaves `width` bits of each row, from bit `from` on. Needs `rows 32`.
+.macro word_field words, register, line, from, width
+    \words "hold_line (\line), \x"
+    \words "li \x, 1 << (32-\from-\width)"
+    \words "multiply_held \register, (\line), \x"
+    .if \width <= 8
+        \words "by_power vmulhu.vx, \register, \register, \width"
+    .else
+        li t0, 1 << \width
+        \words "vmulhu.vx \register, \register, t0"
+    .endif
+.endm
+
+# Leaves the offsets of the points whose indices are such a field, with another field above it if that has a width.
+.macro point_offsets words, line, from, width, high_line, high_from, high_width
     .if POINTS != 1 << (\width + \high_width)
         .error "the indices do not fit the codebook"
     .endif
+    rows 32
+    hold_no_lines
     word_field \words, "\codes", "\line", "\from", \width
     .if \high_width
-        word_field \words, "\shared", "\high_line", "\high_from", \high_width
-        \words "by_power vmacc.vx, \codes, \shared, \width"
+        add_high_index even_words, \width, "\high_line", "\high_from", \high_width
+        .ifc \words, each_word
+            add_high_index odd_words, \width, "\high_line", "\high_from", \high_width
+        .endif
     .endif
     \words "vmul.vx \codes, \codes, s3"
-    \words "vluxei32.v \target, (s11), \codes"
+.endm
+
+.macro add_high_index words, to, line, from, width
+    word_field \words, "\shared", "\line", "\from", \width
+    \words "by_power vmacc.vx, \codes, \shared, \to"
 .endm
 
 .macro points_of_eight line, from, width, high_line=0, high_from=0, high_width=0
-    rows 32
-    points even_words, "\codes", "\line", "\from", \width, "\high_line", "\high_from", \high_width
+    point_offsets even_words, "\line", "\from", \width, "\high_line", "\high_from", \high_width
+    even_words "vluxei32.v \codes, (s11), \codes"
 .endm
 
 .macro points_of_four line, from, width, high_line=0, high_from=0, high_width=0
-    rows 32
-    points even_words, "\codes", "\line", "\from", \width, "\high_line", "\high_from", \high_width
-    points odd_words, "\shared", "\line", "\from", \width, "\high_line", "\high_from", \high_width
+    point_offsets each_word, "\line", "\from", \width, "\high_line", "\high_from", \high_width
+    even_words "vluxei32.v \codes, (s11), \codes"
+    odd_words "vluxei32.v \shared, (s11), \codes"
     even_words "vmacc.vx \codes, s5, \shared"
 .endm
 
