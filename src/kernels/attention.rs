@@ -365,6 +365,12 @@ pub(super) fn add_products<S: Simd>(
     upcoming: &mut Upcoming,
 ) {
     match sums.len() / operand.width {
+        4 if S::MANY_REGISTERS && operand.width % 4 == 0 => {
+            product_tiles::<S, 4, 4>(simd, factors, stride, steps, operand, sums, upcoming)
+        }
+        4 if S::MANY_REGISTERS => {
+            product_tiles::<S, 4, 2>(simd, factors, stride, steps, operand, sums, upcoming)
+        }
         4 => product_tiles::<S, 4, 1>(simd, factors, stride, steps, operand, sums, upcoming),
         3 => product_tiles::<S, 3, 1>(simd, factors, stride, steps, operand, sums, upcoming),
         2 => product_tiles::<S, 2, 2>(simd, factors, stride, steps, operand, sums, upcoming),

@@ -4,6 +4,9 @@ use super::rows::Activation;
 use super::simd::{Floats, LANES, Line, Simd};
 use super::view::GridMut;
 
+/// A task's part of a row is too short for the CPU to foresee the next.
+const ROWS_AHEAD: usize = 4;
+
 /// The sums of a product, as `[panel][token]`, and what completes them.
 #[derive(Clone, Copy)]
 pub struct Sums<'a> {
@@ -53,6 +56,7 @@ impl Sums<'_> {
 pub fn finish<S: Simd>(simd: S, sums: Sums, finish: Finish<Sums>, mut out: GridMut) {
     let tokens = out.rows();
     for token in 0..tokens {
+        fetch_row(simd, &mut out, token + ROWS_AHEAD);
         for (panel, out) in out.row(token).chunks_mut(LANES).enumerate() {
             let line = panel * tokens + token;
             let value = sums.get(simd, panel, line);
@@ -63,6 +67,15 @@ pub fn finish<S: Simd>(simd: S, sums: Sums, finish: Finish<Sums>, mut out: GridM
                 Finish::Gated(activation, gate) => activation.gate(gate.get(simd, panel, line), value),
             };
             value.store_some(out);
+        }
+    }
+}
+
+#[inline(always)]
+fn fetch_row<S: Simd>(simd: S, out: &mut GridMut, row: usize) {
+    if row < out.rows() {
+        for line in out.row(row).chunks(LANES) {
+            simd.prefetch(line.as_ptr().cast());
         }
     }
 }

@@ -48,8 +48,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether [`Method::Bytes`] leaves two wrapping 16-bit sums in a lane (of bytes 0 and 1 of each word, and of
     /// bytes 2 and 3), and so takes only codes below 128, in short runs. Otherwise a lane is one 32-bit sum.
     const NARROW_SUMS: bool;
-    /// How many tokens' sums fit in the registers beside a vector of weights: 1, 2, 4 or 8.
+    /// How many tokens' sums fit in the registers beside a vector of weights: 1, 2 or 4.
     const TILE_TOKENS: usize;
+    /// Whether 32 vectors fit in the registers. Products then take wider tiles, which need fewer loads.
+    const MANY_REGISTERS: bool = false;
+    /// Whether a group's sum meets its scale in floats, where that takes fewer steps than a 32-bit product and a sum.
+    const FLOAT_TOTALS: bool = false;
     /// Whether speed is worth the build time of [`unroll`].
     const UNROLLED: bool = true;
     /// How codes that fill a signed byte are multiplied, for one token and for many. For [`Method::Bytes`] they
@@ -102,6 +106,17 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Adds each token's products to its sums.
     fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [Self::Vector; TOKENS]);
+    /// The same for a run of each of several panels, which all have the same inputs.
+    #[inline(always)]
+    fn dot_runs<R: Run<Self, TOKENS>, const PANELS: usize, const TOKENS: usize>(
+        self,
+        runs: &[R; PANELS],
+        sums: &mut [[Self::Vector; TOKENS]; PANELS],
+    ) {
+        for panel in 0..PANELS {
+            self.dot_run(&runs[panel], &mut sums[panel]);
+        }
+    }
     /// Adds the products of each lane's two signed 16-bit halves.
     fn dot_pairs(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Each lane's signed bytes 0 and 2, then 1 and 3, as 16-bit halves multiplied by `factor`.

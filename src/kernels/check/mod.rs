@@ -38,8 +38,8 @@ fn outputs(kernels: &dyn Kernels) -> Vec<(String, Vec<f32>)> {
     for ty in weight_types() {
         let (rows, cols) = (19, 256);
         let matrix = Matrix { ty, rows, cols, bytes: &random.weights(ty, rows * cols), packed: false };
-        // Fifteen tokens take one tile of each size.
-        for tokens in [1, 15] {
+        // Between them these take a tile of each size.
+        for tokens in [1, 4, 11] {
             outputs.push((
                 format!("{ty} times {tokens}"),
                 product(kernels, matrix, &random.floats(tokens * cols)),

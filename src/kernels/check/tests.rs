@@ -70,6 +70,25 @@ fn products_are_right_and_the_same_alone_together_and_packed() {
 }
 
 #[test]
+fn every_size_of_tile_gives_the_bits_of_single_tokens() {
+    let mut random = Random::default();
+    let (rows, cols) = (2 * LANES + 3, 768);
+    for (name, kernels) in tiers() {
+        for ty in [TensorType::Q4_0, TensorType::NVFP4, TensorType::Q4_K, TensorType::Q6_K, TensorType::F16] {
+            let matrix = Matrix { ty, rows, cols, bytes: &random.weights(ty, rows * cols), packed: false };
+            let matrix = Matrix { bytes: &pack(&*kernels, matrix), packed: true, ..matrix };
+            let values = random.floats(23 * cols);
+            let alone: Vec<f32> =
+                values.chunks(cols).flat_map(|row| product(&*kernels, matrix, row)).collect();
+            for tokens in [2, 9, 23] {
+                let together = product(&*kernels, matrix, &values[..tokens * cols]);
+                assert_eq!(bits(&together), bits(&alone[..tokens * rows]), "{name} {ty} {tokens}");
+            }
+        }
+    }
+}
+
+#[test]
 fn rows_are_found_in_every_stripe() {
     let (ty, cols) = (TensorType::Q8_0, 2048);
     let rows = LANES * (2 * stripe_panels(panel_bytes(ty, cols)) + 1) + 3;

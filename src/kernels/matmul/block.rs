@@ -1,177 +1,15 @@
-//! The product of one block of a panel with the same block of a few tokens.
+//! The product of one block of a few panels with the same block of a few tokens.
 //!
 //! Every quantized product goes through [`multiply_block`], block after block from the start of the row. That is
 //! the one summation order, whatever the number of tokens, threads or the weights' layout.
 
-use std::marker::PhantomData;
-
-use super::inputs::InputBlock;
-use crate::kernels::formats::{Block, Codes, Format, Shape};
+use super::weights::{Weights, has_factors};
+use crate::kernels::formats::Shape;
 use crate::kernels::run::{Method, Run};
 use crate::kernels::simd::{Floats, Ints, Line, Simd, bytes_at, unroll};
 
-/// A block's weights, in the form that the method of `INPUT` multiplies.
-pub trait Weights<S: Simd>: Copy {
-    type Shape: Shape;
-    const INPUT: InputBlock;
-
-    /// Whether the codes are unpacked as they are needed. Otherwise they come from a tile.
-    const IS_PACKED: bool;
-    /// Whether shifts and masks depend on the part, which should then be a constant.
-    const CONSTANT_PARTS: bool = Self::IS_PACKED;
-
-    /// The weights, ready for the codes of a part.
-    #[inline(always)]
-    fn at_part(self, _part: usize) -> Self {
-        self
-    }
-
-    /// Asks for this part's share of the weights that come later.
-    #[inline(always)]
-    fn prefetch(self, _part: usize) {}
-
-    fn codes(self, part: usize, word: usize) -> Ints<S>;
-    fn group_factor(self, group: usize) -> Ints<S>;
-    /// Two groups' minimums as 16-bit halves, in the order of the inputs' sums.
-    fn min_pair(self, pair: usize) -> Ints<S>;
-    fn scales(self) -> [Floats<S>; 2];
-}
-
-/// Unpacks as it goes, for one token.
-pub struct Packed<'a, S, F>(pub Block<'a, S>, pub PhantomData<F>);
-
-impl<S: Copy, F> Clone for Packed<'_, S, F> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S: Copy, F> Copy for Packed<'_, S, F> {}
-
-impl<S: Simd, F: Format> Weights<S> for Packed<'_, S, F> {
-    type Shape = F::Shape;
-    const INPUT: InputBlock = InputBlock::new::<S, F::Shape>(false);
-    const IS_PACKED: bool = true;
-
-    #[inline(always)]
-    fn prefetch(self, part: usize) {
-        self.0.prefetch(self.0.piece * F::Shape::PARTS + part, F::PIECES * F::Shape::PARTS);
-    }
-
-    #[inline(always)]
-    fn codes(self, part: usize, word: usize) -> Ints<S> {
-        let codes = F::codes(self.0, part, word);
-        let raise = const { matches!((F::Shape::CODES, Self::INPUT.method), (Codes::Signed, Method::Bytes)) };
-        if raise { codes ^ 0x8080_8080 } else { codes }
-    }
-
-    #[inline(always)]
-    fn group_factor(self, group: usize) -> Ints<S> {
-        let (word, byte) = F::group_scale(self.0, group);
-        match const { Self::INPUT.method } {
-            Method::Signed => word.signed_byte(byte as u32),
-            _ => Ints(word.0, word.0.byte_factor(word.1, byte as u32)),
-        }
-    }
-
-    #[inline(always)]
-    fn min_pair(self, pair: usize) -> Ints<S> {
-        (F::group_mins(self.0, pair / 2) >> (8 * (pair as u32 % 2))) & 0x00ff_00ff
-    }
-
-    #[inline(always)]
-    fn scales(self) -> [Floats<S>; 2] {
-        F::scales(self.0)
-    }
-}
-
-/// Unpacked once for many tokens: lines of codes, group factors, minimum pairs, and the two scales.
-pub struct Unpacked<'a, S, H>(pub S, pub &'a [Line], pub PhantomData<H>);
-
-impl<S: Copy, H> Clone for Unpacked<'_, S, H> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<S: Copy, H> Copy for Unpacked<'_, S, H> {}
-
-impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
-    const FACTORS: usize = if has_factors::<H>(Self::INPUT) { H::BLOCK / H::GROUP } else { 0 };
-    const FACTORS_AT: usize = Self::INPUT.words(H::BLOCK);
-    const MINS_AT: usize = Self::FACTORS_AT + Self::FACTORS;
-    const SCALES_AT: usize = Self::MINS_AT + Self::INPUT.summed_groups / 2;
-    pub const LINES: usize = Self::SCALES_AT + 1 + H::MINS as usize;
-
-    /// `packed` reads `block`.
-    #[inline(always)]
-    pub fn write<F: Format<Shape = H>, W: Weights<S, Shape = H>>(
-        block: Block<S>,
-        packed: W,
-        lines: &mut [Line],
-    ) {
-        let simd = block.simd;
-        unroll!(if S::UNROLLED && W::CONSTANT_PARTS, part in 0..H::PARTS, {
-            packed.prefetch(part);
-            let packed = packed.at_part(part);
-            if const { matches!(Self::INPUT.method, Method::Pairs) } {
-                // Sixteen bits have room for the group's scale, which then costs the tokens nothing.
-                let (word, byte) = F::group_scale(block, 32 * part / H::GROUP);
-                let factor = simd.byte_factor(word.1, byte as u32);
-                const { assert!(H::GROUP == 32 || !matches!(Self::INPUT.method, Method::Pairs)) };
-                unroll!(if S::UNROLLED, quad in 0..8, {
-                    let [even, odd] = simd.byte_pairs(packed.codes(part, quad).1, factor);
-                    Ints(simd, even).store(&mut lines[16 * part + 2 * quad]);
-                    Ints(simd, odd).store(&mut lines[16 * part + 2 * quad + 1]);
-                });
-            } else {
-                unroll!(if S::UNROLLED, pair in 0..H::PART / 8, {
-                    let [first, second] = simd.arrange([packed.codes(part, 2 * pair).1, packed.codes(part, 2 * pair + 1).1]);
-                    Ints(simd, first).store(&mut lines[8 * part + 2 * pair]);
-                    Ints(simd, second).store(&mut lines[8 * part + 2 * pair + 1]);
-                });
-            }
-            for group in part * Self::FACTORS / 8..(part + 1) * Self::FACTORS / 8 {
-                packed.group_factor(group).store(&mut lines[Self::FACTORS_AT + group]);
-            }
-        });
-        unroll!(if S::UNROLLED, pair in 0..Self::INPUT.summed_groups / 2, {
-            packed.min_pair(pair).store(&mut lines[Self::MINS_AT + pair]);
-        });
-        for (scale, line) in packed.scales().into_iter().zip(&mut lines[Self::SCALES_AT..Self::LINES]) {
-            scale.store(&mut line.0);
-        }
-    }
-}
-
-impl<S: Simd, H: Shape> Weights<S> for Unpacked<'_, S, H> {
-    type Shape = H;
-    const INPUT: InputBlock = InputBlock::new::<S, H>(true);
-    const IS_PACKED: bool = false;
-
-    #[inline(always)]
-    fn codes(self, part: usize, word: usize) -> Ints<S> {
-        Ints::load(self.0, &self.1[part * const { Self::INPUT.words(H::PART) } + word])
-    }
-
-    #[inline(always)]
-    fn group_factor(self, group: usize) -> Ints<S> {
-        Ints::load(self.0, &self.1[Self::FACTORS_AT + group])
-    }
-
-    #[inline(always)]
-    fn min_pair(self, pair: usize) -> Ints<S> {
-        Ints::load(self.0, &self.1[Self::MINS_AT + pair])
-    }
-
-    #[inline(always)]
-    fn scales(self) -> [Floats<S>; 2] {
-        [Floats::load(self.0, &self.1[Self::SCALES_AT].0), Floats::load(self.0, &self.1[Self::LINES - 1].0)]
-    }
-}
-
-const fn has_factors<H: Shape>(input: InputBlock) -> bool {
-    H::BLOCK > H::GROUP && !matches!(input.method, Method::Pairs)
+const fn has_float_totals<S: Simd, W: Weights<S>>() -> bool {
+    S::FLOAT_TOTALS && has_factors::<W::Shape>(W::INPUT)
 }
 
 #[inline(always)]
@@ -180,6 +18,7 @@ fn splat_word<S: Simd>(simd: S, input: &[u8], offset: usize) -> Ints<S> {
 }
 
 /// Run `run` of part `part` of a block.
+#[derive(Clone, Copy)]
 struct BlockRun<'a, S, W, const TOKENS: usize> {
     simd: S,
     weights: W,
@@ -209,29 +48,49 @@ impl<S: Simd, W: Weights<S>, const TOKENS: usize> Run<S, TOKENS> for BlockRun<'_
     }
 }
 
-/// Adds the block's products to `sums`. Each of `inputs` is one token's block.
+/// Adds the block's products to each panel's `sums`. Each of `inputs` is one token's block.
 #[inline(always)]
-pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
+pub fn multiply_block<S: Simd, W: Weights<S>, const PANELS: usize, const TOKENS: usize>(
+    simd: S,
+    weights: [W; PANELS],
+    inputs: &[&[u8]; TOKENS],
+    sums: &mut [&mut [Line; TOKENS]; PANELS],
+) {
+    let mut totals = [[Ints::splat(simd, 0); TOKENS]; PANELS];
+    unroll!(if W::CONSTANT_PARTS && S::UNROLLED, part in 0..W::Shape::PARTS, {
+        let mut weights = weights;
+        for weights in &mut weights {
+            weights.prefetch(part);
+            *weights = weights.at_part(part);
+        }
+        multiply_part(simd, weights, inputs, part, &mut totals);
+        if const { W::IS_PACKED && TOKENS == 1 } {
+            totals[0][0].1 = simd.settle(totals[0][0].1);
+        }
+    });
+    unroll!(if PANELS > 1, panel in 0..PANELS, {
+        add_totals(simd, weights[panel], inputs, &totals[panel], sums[panel]);
+    });
+}
+
+/// Scales a block's totals, and adds them and its minimums to `sums`.
+#[inline(always)]
+fn add_totals<S: Simd, W: Weights<S>, const TOKENS: usize>(
     simd: S,
     weights: W,
     inputs: &[&[u8]; TOKENS],
+    totals: &[Ints<S>; TOKENS],
     sums: &mut [Line; TOKENS],
 ) {
-    let mut totals = [Ints::splat(simd, 0); TOKENS];
-    unroll!(if W::CONSTANT_PARTS && S::UNROLLED, part in 0..W::Shape::PARTS, {
-        weights.prefetch(part);
-        multiply_part(simd, weights.at_part(part), inputs, part, &mut totals);
-        if const { W::IS_PACKED && TOKENS == 1 } {
-            totals[0].1 = simd.settle(totals[0].1);
-        }
-    });
-
     let [scale, min_scale] = weights.scales();
     unroll!(if TOKENS > 1, token in 0..TOKENS, {
         let input = inputs[token];
         let input_scale = splat_word(simd, input, const { W::INPUT.scale_at() }).as_floats();
-        let mut sum =
-            totals[token].to_floats().mul_add(scale * input_scale, Floats::load(simd, &sums[token].0));
+        let total = match const { has_float_totals::<S, W>() } {
+            true => totals[token].as_floats(),
+            false => totals[token].to_floats(),
+        };
+        let mut sum = total.mul_add(scale * input_scale, Floats::load(simd, &sums[token].0));
         if const { W::INPUT.summed_groups > 0 } {
             let mut mins = simd.splat(0);
             unroll!(if W::IS_PACKED && S::UNROLLED, pair in 0..W::INPUT.summed_groups / 2, {
@@ -247,57 +106,88 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const TOKENS: usize>(
     });
 }
 
-/// Adds the exact products of a part to `totals`.
+/// Adds the products of a part to `totals`.
 #[inline(always)]
-fn multiply_part<S: Simd, W: Weights<S>, const TOKENS: usize>(
+fn multiply_part<S: Simd, W: Weights<S>, const PANELS: usize, const TOKENS: usize>(
+    simd: S,
+    weights: [W; PANELS],
+    inputs: &[&[u8]; TOKENS],
+    part: usize,
+    totals: &mut [[Ints<S>; TOKENS]; PANELS],
+) {
+    if const { matches!(W::INPUT.method, Method::Pairs) } {
+        for panel in 0..PANELS {
+            multiply_pairs(simd, weights[panel], inputs, part, &mut totals[panel]);
+        }
+        return;
+    }
+    unroll!(if W::IS_PACKED && S::UNROLLED, run in 0..W::Shape::PART / W::INPUT.run, {
+        let first = 32 * part + run * W::INPUT.run;
+        let mut starts = [simd.splat(0); TOKENS];
+        if const { W::INPUT.has_starts } {
+            let start_at = const { W::INPUT.starts_at() } + first / W::INPUT.run * 4;
+            for token in 0..TOKENS {
+                starts[token] = splat_word(simd, inputs[token], start_at).1;
+            }
+        }
+        let mut runs = [BlockRun { simd, weights: weights[0], inputs, part, run }; PANELS];
+        for panel in 1..PANELS {
+            runs[panel].weights = weights[panel];
+        }
+        let mut sums = [starts; PANELS];
+        simd.dot_runs(&runs, &mut sums);
+        unroll!(if PANELS > 1, panel in 0..PANELS, {
+            add_run(simd, weights[panel], first / W::Shape::GROUP, &sums[panel], &mut totals[panel]);
+        });
+    });
+}
+
+#[inline(always)]
+fn multiply_pairs<S: Simd, W: Weights<S>, const TOKENS: usize>(
     simd: S,
     weights: W,
     inputs: &[&[u8]; TOKENS],
     part: usize,
     totals: &mut [Ints<S>; TOKENS],
 ) {
-    if const { matches!(W::INPUT.method, Method::Pairs) } {
-        for half in 0..2 {
-            unroll!(if TOKENS >= 4, step in 0..8, {
-                let codes = weights.codes(part, 8 * half + step);
-                for token in 0..TOKENS {
-                    let input = splat_word(simd, inputs[token], 64 * part + 32 * half + 4 * step);
-                    totals[token].1 = simd.dot_pairs(totals[token].1, codes.1, input.1);
-                }
-            });
-        }
-        return;
+    for half in 0..2 {
+        unroll!(if TOKENS >= 4, step in 0..8, {
+            let codes = weights.codes(part, 8 * half + step);
+            for token in 0..TOKENS {
+                let input = splat_word(simd, inputs[token], 64 * part + 32 * half + 4 * step);
+                totals[token].1 = simd.dot_pairs(totals[token].1, codes.1, input.1);
+            }
+        });
     }
+}
+
+/// Adds the sums of a run, times the scale of its group.
+#[inline(always)]
+fn add_run<S: Simd, W: Weights<S>, const TOKENS: usize>(
+    simd: S,
+    weights: W,
+    group: usize,
+    sums: &[S::Vector; TOKENS],
+    totals: &mut [Ints<S>; TOKENS],
+) {
     let signed = const { matches!(W::INPUT.method, Method::Signed) };
-    unroll!(if W::IS_PACKED && S::UNROLLED, run in 0..W::Shape::PART / W::INPUT.run, {
-        let first = 32 * part + run * W::INPUT.run;
-        let mut sums = [simd.splat(0); TOKENS];
-        if const { W::INPUT.has_starts } {
-            for token in 0..TOKENS {
-                sums[token] = splat_word(
-                    simd,
-                    inputs[token],
-                    const { W::INPUT.starts_at() } + first / W::INPUT.run * 4,
-                )
-                .1;
-            }
+    if const { has_float_totals::<S, W>() } {
+        let factor = weights.group_factor(group).as_floats();
+        for token in 0..TOKENS {
+            let sum = Ints(simd, sums[token]).to_floats();
+            totals[token] = sum.mul_add(factor, totals[token].as_floats()).to_bits();
         }
-        simd.dot_run(&BlockRun { simd, weights, inputs, part, run }, &mut sums);
-        if const { has_factors::<W::Shape>(W::INPUT) } {
-            let factor = weights.group_factor(first / W::Shape::GROUP).1;
-            for token in 0..TOKENS {
-                let scaled = if signed {
-                    simd.mul_i32(sums[token], factor)
-                } else {
-                    simd.scale_sums(sums[token], factor)
-                };
-                totals[token] = totals[token] + Ints(simd, scaled);
-            }
-        } else {
-            for token in 0..TOKENS {
-                totals[token] = totals[token]
-                    + Ints(simd, if signed { sums[token] } else { simd.widen_sums(sums[token]) });
-            }
+    } else if const { has_factors::<W::Shape>(W::INPUT) } {
+        let factor = weights.group_factor(group).1;
+        for token in 0..TOKENS {
+            let scaled =
+                if signed { simd.mul_i32(sums[token], factor) } else { simd.scale_sums(sums[token], factor) };
+            totals[token] = totals[token] + Ints(simd, scaled);
         }
-    });
+    } else {
+        for token in 0..TOKENS {
+            totals[token] =
+                totals[token] + Ints(simd, if signed { sums[token] } else { simd.widen_sums(sums[token]) });
+        }
+    }
 }

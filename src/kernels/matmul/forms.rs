@@ -1,10 +1,12 @@
 //! Quantized and float weights behind the two traits that the matrix loops are written over.
 
+use std::array::from_mut;
 use std::marker::PhantomData;
 
-use super::block::{Packed, Unpacked, Weights, multiply_block};
+use super::block::multiply_block;
 use super::gathered::Stage;
 use super::inputs::InputFormat;
+use super::weights::{Packed, Unpacked, Weights};
 use crate::kernels::formats::grid::Grid;
 use crate::kernels::formats::{Block, BlockLayout, FloatFormat, Format, Shape};
 use crate::kernels::simd::{Floats, Line, Simd, bytes_at, unroll};
@@ -26,17 +28,18 @@ pub trait Form<S: Simd> {
 
 /// Unpacked blocks.
 pub trait Tile<S: Simd> {
-    /// The most tokens that go over the tile together.
-    const TOKENS: usize = S::TILE_TOKENS;
+    /// The most tokens that go together over a tile of one panel, and over one of two.
+    const TOKENS: [usize; 2];
     const BLOCK_LINES: usize;
     const INPUT_BYTES: usize;
 
-    /// Adds the products of all blocks in `lines`. The inputs start at the first of those blocks.
-    fn multiply<const TOKENS: usize>(
+    /// Adds the products of all blocks in `lines`, where the panels take turns block by block. The inputs start at
+    /// the first of those blocks.
+    fn multiply<const PANELS: usize, const TOKENS: usize>(
         simd: S,
         lines: &[Line],
         inputs: [&[u8]; TOKENS],
-        sums: &mut [Line; TOKENS],
+        sums: [&mut [Line; TOKENS]; PANELS],
     );
 }
 
@@ -68,7 +71,7 @@ impl<S: Simd, F: Format> Form<S> for Quantized<F> {
 
     #[inline(always)]
     fn multiply_one(block: Block<S>, input: &[u8], sum: &mut Line) {
-        multiply_block(block.simd, Packed::<S, F>(block, PhantomData), &[input], std::array::from_mut(sum));
+        multiply_block(block.simd, [Packed::<S, F>(block, PhantomData)], &[input], &mut [from_mut(sum)]);
     }
 
     #[inline(always)]
@@ -91,7 +94,7 @@ impl<S: Simd, G: Grid> Form<S> for Gridded<G> {
 
     #[inline(always)]
     fn multiply_one(block: Block<S>, input: &[u8], sum: &mut Line) {
-        multiply_block(block.simd, Stage::<G>::new().fill(block), &[input], std::array::from_mut(sum));
+        multiply_block(block.simd, [Stage::<G>::new().fill(block)], &[input], &mut [from_mut(sum)]);
     }
 
     #[inline(always)]
@@ -101,24 +104,52 @@ impl<S: Simd, G: Grid> Form<S> for Gridded<G> {
 }
 
 impl<S: Simd, H: Shape> Tile<S> for Quantized<H> {
+    // Each sum of two panels takes two registers: one for a run, and one for the block or the whole tile.
+    const TOKENS: [usize; 2] = [S::TILE_TOKENS, 6];
     const BLOCK_LINES: usize = Unpacked::<S, H>::LINES;
     const INPUT_BYTES: usize = Unpacked::<S, H>::INPUT.bytes();
 
     #[inline(always)]
-    fn multiply<const TOKENS: usize>(
+    fn multiply<const PANELS: usize, const TOKENS: usize>(
         simd: S,
         lines: &[Line],
         inputs: [&[u8]; TOKENS],
-        sums: &mut [Line; TOKENS],
+        sums: [&mut [Line; TOKENS]; PANELS],
     ) {
-        let (blocks, len) =
-            (lines.chunks_exact(<Self as Tile<S>>::BLOCK_LINES), <Self as Tile<S>>::INPUT_BYTES);
-        assert!(inputs.iter().all(|input| input.len() >= blocks.len() * len));
-        for (index, block) in blocks.enumerate() {
-            // SAFETY: checked above for every block.
-            let inputs = unsafe { nth_blocks(inputs, index, len) };
-            multiply_block(simd, Unpacked::<S, H>(simd, block, PhantomData), &inputs, sums);
+        if const { S::MANY_REGISTERS && H::PARTS == 1 } {
+            // A copy can stay in registers. Storing each sum after so short a block costs a third of the speed.
+            let mut held = [[Line::default(); TOKENS]; PANELS];
+            for panel in 0..PANELS {
+                held[panel] = *sums[panel];
+            }
+            multiply_blocks::<S, H, PANELS, TOKENS>(simd, lines, inputs, held.each_mut());
+            for panel in 0..PANELS {
+                *sums[panel] = held[panel];
+            }
+        } else {
+            multiply_blocks::<S, H, PANELS, TOKENS>(simd, lines, inputs, sums);
         }
+    }
+}
+
+#[inline(always)]
+fn multiply_blocks<S: Simd, H: Shape, const PANELS: usize, const TOKENS: usize>(
+    simd: S,
+    lines: &[Line],
+    inputs: [&[u8]; TOKENS],
+    mut sums: [&mut [Line; TOKENS]; PANELS],
+) {
+    let (block_lines, len) = const { (Unpacked::<S, H>::LINES, Unpacked::<S, H>::INPUT.bytes()) };
+    let blocks = lines.chunks_exact(PANELS * block_lines);
+    assert!(inputs.iter().all(|input| input.len() >= blocks.len() * len));
+    for (index, block) in blocks.enumerate() {
+        // SAFETY: checked above for every block.
+        let inputs = unsafe { nth_blocks(inputs, index, len) };
+        let mut weights = [Unpacked::<S, H>(simd, block, PhantomData); PANELS];
+        for panel in 0..PANELS {
+            weights[panel].1 = &block[panel * block_lines..][..block_lines];
+        }
+        multiply_block(simd, weights, &inputs, &mut sums);
     }
 }
 
@@ -161,35 +192,42 @@ pub struct FloatTile;
 
 impl<S: Simd> Tile<S> for FloatTile {
     // Float sums take half the registers of the widest integer ones.
-    const TOKENS: usize = if S::TILE_TOKENS == 2 { 4 } else { S::TILE_TOKENS };
+    const TOKENS: [usize; 2] = [if S::TILE_TOKENS == 2 { 4 } else { S::TILE_TOKENS }, 8];
     const BLOCK_LINES: usize = 8;
     const INPUT_BYTES: usize = 32;
 
     #[inline(always)]
-    fn multiply<const TOKENS: usize>(
+    fn multiply<const PANELS: usize, const TOKENS: usize>(
         simd: S,
         lines: &[Line],
         inputs: [&[u8]; TOKENS],
-        sums: &mut [Line; TOKENS],
+        sums: [&mut [Line; TOKENS]; PANELS],
     ) {
-        let blocks = lines.as_chunks::<8>().0;
+        let blocks = lines.as_chunks::<8>().0.as_chunks::<PANELS>().0;
         assert!(inputs.iter().all(|input| input.len() >= 32 * blocks.len()));
-        let mut totals = [Floats::splat(simd, 0.0); TOKENS];
-        for token in 0..TOKENS {
-            totals[token] = Floats::load(simd, &sums[token].0);
+        let mut totals = [[Floats::splat(simd, 0.0); TOKENS]; PANELS];
+        for panel in 0..PANELS {
+            for token in 0..TOKENS {
+                totals[panel][token] = Floats::load(simd, &sums[panel][token].0);
+            }
         }
         for (index, block) in blocks.iter().enumerate() {
             // SAFETY: checked above for every block.
             let inputs = unsafe { nth_blocks(inputs, index, 32) };
             for step in 0..8 {
-                let weights = Floats::load(simd, &block[step].0);
-                for token in 0..TOKENS {
-                    totals[token] = weights.mul_add(splat_float(simd, inputs[token], step), totals[token]);
+                for panel in 0..PANELS {
+                    let (weights, totals) = (Floats::load(simd, &block[panel][step].0), &mut totals[panel]);
+                    for token in 0..TOKENS {
+                        totals[token] =
+                            weights.mul_add(splat_float(simd, inputs[token], step), totals[token]);
+                    }
                 }
             }
         }
-        for token in 0..TOKENS {
-            totals[token].store(&mut sums[token].0);
+        for panel in 0..PANELS {
+            for token in 0..TOKENS {
+                totals[panel][token].store(&mut sums[panel][token].0);
+            }
         }
     }
 }

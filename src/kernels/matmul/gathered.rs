@@ -6,8 +6,8 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-use super::block::{Packed, Weights};
 use super::inputs::InputBlock;
+use super::weights::{Packed, Weights};
 use crate::kernels::formats::grid::{Grid, Part, codes_of};
 use crate::kernels::formats::{Block, Shape};
 use crate::kernels::simd::{Floats, Ints, Line, Simd, unroll};

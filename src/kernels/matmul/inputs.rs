@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use crate::kernels::formats::{Codes, Format, Shape, with_format};
 use crate::kernels::run::Method;
-use crate::kernels::simd::{Floats, Ints, LANES, Line, Simd, bytes_at, bytes_at_mut};
+use crate::kernels::simd::{Floats, Ints, LANES, Line, Simd, bytes_at, bytes_at_mut, unroll};
 use crate::quant::TensorType;
 
 const FIRST_EIGHT: Line = zerocopy::transmute!([[u32::MAX; 8], [0; 8]]);
@@ -50,7 +50,8 @@ impl InputBlock {
     }
 
     pub(super) const fn sums_at(self) -> usize {
-        self.starts_at() + if self.has_starts { 4 * self.len / self.run } else { 0 }
+        // A shift, since `prepare` works this out for every block.
+        self.starts_at() + if self.has_starts { (4 * self.len) >> self.run.trailing_zeros() } else { 0 }
     }
 
     pub(super) const fn scale_at(self) -> usize {
@@ -110,8 +111,26 @@ pub(in crate::kernels) fn prepare<S: Simd>(simd: S, format: InputFormat, values:
     let InputFormat::Quantized { block, weight_offset } = format else {
         return copy_floats(values, row);
     };
-    for (values, target) in values.chunks_exact(block.len).zip(row.chunks_exact_mut(block.bytes())) {
-        quantize_block(simd, block, weight_offset.into(), values.as_chunks().0, target);
+    let (offset, values) = (weight_offset.into(), values.as_chunks().0);
+    match block.len / LANES {
+        1 => quantize_blocks::<S, 1>(simd, block, offset, values, row),
+        2 => quantize_blocks::<S, 2>(simd, block, offset, values, row),
+        16 => quantize_blocks::<S, 16>(simd, block, offset, values, row),
+        _ => unreachable!("no shape has blocks of {}", block.len),
+    }
+}
+
+/// With a constant length, a short block is straight-line code that overlaps with the next.
+#[inline(always)]
+fn quantize_blocks<S: Simd, const LINES: usize>(
+    simd: S,
+    block: InputBlock,
+    offset: i32,
+    values: &[[f32; LANES]],
+    row: &mut [u8],
+) {
+    for (values, target) in values.as_chunks::<LINES>().0.iter().zip(row.chunks_exact_mut(block.bytes())) {
+        quantize_block(simd, InputBlock { len: LINES * LANES, ..block }, offset, values, target);
     }
 }
 
@@ -123,11 +142,11 @@ pub(in crate::kernels) fn copy_floats(values: &[f32], row: &mut [u8]) {
 }
 
 #[inline(always)]
-fn quantize_block<S: Simd>(
+fn quantize_block<S: Simd, const LINES: usize>(
     simd: S,
     block: InputBlock,
     offset: i32,
-    values: &[[f32; LANES]],
+    values: &[[f32; LANES]; LINES],
     target: &mut [u8],
 ) {
     let (mut largest, mut poison) = (Floats::splat(simd, 0.0), Floats::splat(simd, 0.0));
@@ -142,7 +161,7 @@ fn quantize_block<S: Simd>(
     let inverse = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
 
     // Sums of each sixteen codes, kept apart by their place in a word.
-    let mut sums = [[0; 4]; 256 / LANES];
+    let mut sums = [[0; 4]; LINES];
     for (index, (values, sums)) in values.iter().zip(&mut sums).enumerate() {
         // The bound keeps NaN from becoming a huge integer.
         let codes = (Floats::load(simd, values) * inverse).max(Floats::splat(simd, -127.0)).round();
@@ -159,22 +178,25 @@ fn quantize_block<S: Simd>(
             simd.store_i8(codes.1, bytes_at_mut(target, 16 * index));
         }
     }
-    let sums = &sums[..values.len()];
     let total = |sums: &[[i32; 4]]| sums.as_flattened().iter().sum::<i32>();
 
-    if block.has_starts && block.run >= LANES {
-        for (run, sums) in sums.chunks_exact(block.run / LANES).enumerate() {
-            store_start::<S>(block, offset, run, sums, target);
+    // Runs and groups of 16 or of 32 codes.
+    unroll!(if true, doubled in 0..2, {
+        let chunks = sums.chunks_exact(1 + doubled);
+        if block.has_starts && block.run == LANES << doubled {
+            for (run, sums) in chunks.clone().enumerate() {
+                store_start::<S>(block, offset, run, sums, target);
+            }
         }
-    }
-    if let Some(per_group) = sums.len().checked_div(block.summed_groups) {
-        for (group, sums) in sums.chunks_exact(per_group).enumerate() {
-            let slot = group / 4 * 4 + [0, 2, 1, 3][group % 4];
-            *bytes_at_mut(target, block.sums_at() + 2 * slot) = (total(sums) as i16).to_ne_bytes();
+        if block.summed_groups << doubled == LINES {
+            for (group, sums) in chunks.enumerate() {
+                let slot = group / 4 * 4 + [0, 2, 1, 3][group % 4];
+                *bytes_at_mut(target, block.sums_at() + 2 * slot) = (total(sums) as i16).to_ne_bytes();
+            }
         }
-    }
+    });
     *bytes_at_mut::<8>(target, block.scale_at()) =
-        *bytes_at([scale, scale * total(sums) as f32].as_bytes(), 0);
+        *bytes_at([scale, scale * total(&sums) as f32].as_bytes(), 0);
 }
 
 /// The value that cancels the weights' offset in a run whose codes have these sums.

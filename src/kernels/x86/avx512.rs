@@ -1,10 +1,12 @@
 //! AVX-512 with VNNI. A vector is one register.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
+use std::array::{from_mut, from_ref};
 
 use super::gather::gather_eight;
 use crate::kernels::run::Run;
-use crate::kernels::simd::{LANES, Line, Simd};
+use crate::kernels::simd::{LANES, Line, Simd, unroll};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -37,10 +39,34 @@ fn every_fourth(rows: &[&[u8; 16]; LANES], first: usize) -> __m512i {
     _mm512_inserti32x4::<3>(_mm512_inserti32x4::<2>(two, load(8)), load(12))
 }
 
+/// Defines a dot product as one instruction that keeps its place. With intrinsics the compiler reorders a tile's steps
+/// until it runs out of registers, splits `vpdpwssd` in two, and takes operands from memory, which halves the rate on
+/// an Ice Lake.
+macro_rules! dot_product {
+    ($name:ident, $instruction:literal) => {
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512vnni")]
+        fn $name(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            // SAFETY: registers only, and the function has the features.
+            unsafe {
+                asm!(
+                    concat!($instruction, " {}, {}, {}"),
+                    inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+    };
+}
+
+dot_product!(add_byte_products, "vpdpbusd");
+dot_product!(add_half_products, "vpdpwssd");
+
 impl Avx512 {
     intrinsics! {
         fn dot_bytes(sums: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(sums, unsigned, signed)
+            add_byte_products(sums, unsigned, signed)
         }
     }
 }
@@ -52,7 +78,10 @@ impl Simd for Avx512 {
     type Vector = __m512i;
 
     const NARROW_SUMS: bool = false;
-    const TILE_TOKENS: usize = 8;
+    // Only a panel that is left over goes alone.
+    const TILE_TOKENS: usize = 4;
+    const MANY_REGISTERS: bool = true;
+    const FLOAT_TOTALS: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -62,11 +91,27 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [__m512i; TOKENS]) {
-        run.step_by_step(
-            sums,
-            #[inline(always)]
-            |sums, codes, input| self.dot_bytes(sums, codes, input),
-        );
+        self.dot_runs(from_ref(run), from_mut(sums));
+    }
+
+    #[inline(always)]
+    fn dot_runs<R: Run<Self, TOKENS>, const PANELS: usize, const TOKENS: usize>(
+        self,
+        runs: &[R; PANELS],
+        sums: &mut [[__m512i; TOKENS]; PANELS],
+    ) {
+        unroll!(if TOKENS >= 4 || !R::ARRANGED, step in 0..R::STEPS, {
+            let mut codes = [self.splat(0); PANELS];
+            for panel in 0..PANELS {
+                codes[panel] = runs[panel].codes(step);
+            }
+            for token in 0..TOKENS {
+                let input = runs[0].input(token, step);
+                for panel in 0..PANELS {
+                    sums[panel][token] = self.dot_bytes(sums[panel][token], codes[panel], input);
+                }
+            }
+        });
     }
 
     #[inline(always)]
@@ -130,7 +175,7 @@ impl Simd for Avx512 {
             zerocopy::transmute!(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))
         }
 
-        fn dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(sums, a, b) }
+        fn dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> __m512i { add_half_products(sums, a, b) }
         fn byte_pairs(bytes: __m512i, factor: __m512i) -> [__m512i; 2] {
             let even = _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(bytes));
             [_mm512_mullo_epi16(even, factor), _mm512_mullo_epi16(_mm512_srai_epi16::<8>(bytes), factor)]
