@@ -365,7 +365,7 @@ pub(super) fn add_products<S: Simd>(
     upcoming: &mut Upcoming,
 ) {
     match sums.len() / operand.width {
-        4 if S::MANY_REGISTERS && operand.width % 4 == 0 => {
+        4 if S::MANY_REGISTERS && operand.width.is_multiple_of(4) => {
             product_tiles::<S, 4, 4>(simd, factors, stride, steps, operand, sums, upcoming)
         }
         4 if S::MANY_REGISTERS => {
