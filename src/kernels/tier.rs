@@ -19,31 +19,31 @@ pub struct Tier {
     pub name: &'static str,
     /// `None` on a CPU that lacks the instructions.
     pub detect: fn() -> Option<Box<dyn Kernels>>,
-    /// Whether the project's own tests run it. Any other is compared with the portable one before it is used.
-    tested: bool,
+    /// If not, it is compared with the portable one before it is used.
+    trusted: bool,
 }
 
 /// From the slowest to the fastest.
 pub const TIERS: &[Tier] = &[
-    Tier { name: "portable", detect: || Some(Box::new(Portable)), tested: true },
+    Tier { name: "portable", detect: || Some(Box::new(Portable)), trusted: true },
     #[cfg(target_arch = "x86_64")]
-    Tier { name: "avx2", detect: || Some(Box::new(Avx2::detect()?)), tested: true },
+    Tier { name: "avx2", detect: || Some(Box::new(Avx2::detect()?)), trusted: true },
     #[cfg(all(target_arch = "x86_64", feature = "vnni"))]
-    Tier { name: "avx-vnni", detect: || Some(Box::new(AvxVnni::detect()?)), tested: false },
+    Tier { name: "avx-vnni", detect: || Some(Box::new(AvxVnni::detect()?)), trusted: false },
     #[cfg(all(target_arch = "x86_64", feature = "vnni"))]
-    Tier { name: "avx512-vnni", detect: || Some(Box::new(Avx512::detect()?)), tested: false },
+    Tier { name: "avx512-vnni", detect: || Some(Box::new(Avx512::detect()?)), trusted: false },
     #[cfg(target_arch = "aarch64")]
-    Tier { name: "neon", detect: || Some(Box::new(Neon::<Widening>::detect()?)), tested: true },
+    Tier { name: "neon", detect: || Some(Box::new(Neon::<Widening>::detect()?)), trusted: true },
     #[cfg(target_arch = "aarch64")]
-    Tier { name: "dotprod", detect: || Some(Box::new(Neon::<Dotprod>::detect()?)), tested: true },
+    Tier { name: "dotprod", detect: || Some(Box::new(Neon::<Dotprod>::detect()?)), trusted: true },
     #[cfg(target_arch = "aarch64")]
-    Tier { name: "i8mm", detect: || Some(Box::new(Neon::<I8mm>::detect()?)), tested: true },
+    Tier { name: "i8mm", detect: || Some(Box::new(Neon::<I8mm>::detect()?)), trusted: true },
     #[cfg(target_arch = "riscv64")]
-    Tier { name: "rvv", detect: || Some(Box::new(Rvv::detect()?)), tested: true },
+    Tier { name: "rvv", detect: || Some(Box::new(Rvv::detect()?)), trusted: true },
     #[cfg(target_arch = "riscv64")]
-    Tier { name: "rvv-zvfh", detect: || Some(Box::new(Rvv::detect_with_zvfh()?)), tested: true },
+    Tier { name: "rvv-zvfh", detect: || Some(Box::new(Rvv::detect_with_zvfh()?)), trusted: true },
     #[cfg(target_arch = "riscv64")]
-    Tier { name: MATRIX_TIER, detect: || Some(Box::new(Rvv::detect_with_unit()?)), tested: false },
+    Tier { name: MATRIX_TIER, detect: || Some(Box::new(Rvv::detect_with_unit()?)), trusted: false },
 ];
 
 /// The one tier that needs cores of its own.
@@ -101,7 +101,7 @@ fn up_to(name: &str) -> Result<&'static [Tier]> {
 fn best(tiers: &[Tier]) -> Choice {
     let usable = |tier: &Tier| {
         let kernels = (tier.detect)()?;
-        if !tier.tested {
+        if !tier.trusted {
             let warn = |error: &_| log_warn!("the {} kernels are not used: {error}", tier.name);
             tier.compare(&*kernels).inspect_err(warn).ok()?;
         }
