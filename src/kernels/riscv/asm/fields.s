@@ -75,12 +75,18 @@
     .endif
 .endm
 
+# The deepest macros end in this one, and aligned.s adds two levels to it. That leaves none for an .irp.
 .macro load_line target, number, scratch, instruction=vle8.v
-    .irp plane, 0, 1, 2, 3
-        .if (\number) % 4 == \plane
-            access \instruction, \target, a\plane, ((\number)/4*64), \scratch
-        .endif
-    .endr
+    .set IN_PLANE, (\number) / 4 * 64
+    .if (\number) % 4 == 0
+        access \instruction, \target, a0, IN_PLANE, \scratch
+    .elseif (\number) % 4 == 1
+        access \instruction, \target, a1, IN_PLANE, \scratch
+    .elseif (\number) % 4 == 2
+        access \instruction, \target, a2, IN_PLANE, \scratch
+    .else
+        access \instruction, \target, a3, IN_PLANE, \scratch
+    .endif
 .endm
 
 # Leaves `width` bits from bit `from` on of each byte, in the register that `words` calls `register`.
