@@ -85,7 +85,7 @@ impl Shares {
     pub fn take<'a>(&mut self, out: &mut GridMut<'a>, tokens: usize, widest: usize) -> Option<GridMut<'a>> {
         let panels_left = out.cols().div_ceil(LANES);
         let share = ((self.left as f32 * self.fraction) as usize).max(self.least);
-        let widest = (widest - widest % TILE_PANELS).max(1);
+        let widest = (widest / TILE_PANELS * TILE_PANELS).max(1);
         let panels = (share / tokens).max(1).next_multiple_of(TILE_PANELS).min(widest).min(panels_left);
         self.left = self.left.saturating_sub(panels * tokens);
         (panels > 0).then(|| out.take_cols(out.cols().min(panels * LANES)))
