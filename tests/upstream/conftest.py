@@ -48,7 +48,9 @@ def harness(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def upstream(harness):
-    return Library(UPSTREAM_BIN / "libllama.so.1", harness, preloaded=False)
+    drain = harness.with_name("drain-log.so")
+    run("c++", "-shared", "-fPIC", *STRICT, ROOT / "tests/upstream/drain_log.cpp", "-o", drain)
+    return Library(UPSTREAM_BIN / "libllama.so.1", harness, preloaded=False, tool_preload=drain)
 
 
 @pytest.fixture(scope="session")

@@ -67,6 +67,7 @@ class Library:
     harness: Path
     preloaded: bool
     log: str = ""  # What the latest script wrote to stderr.
+    tool_preload: Path | None = None
 
     @property
     def env(self):
@@ -81,8 +82,9 @@ class Library:
         lines = [command if isinstance(command, str) else _encode(command) for command in commands]
         done = run(self.harness, input="\n".join(["library", *lines, ""]), env=self.env | (env or {}), check=False)
         self.log = done.stderr
-        finished = done.stdout.count("\n")
-        where = ["start", *lines, "exit"][finished][:200]
+        # ggml's abort prints a backtrace among the answers.
+        finished = sum(line.startswith("[") for line in done.stdout.splitlines())
+        where = ["start", *lines, "exit"][min(finished, len(lines) + 1)][:200]
         assert done.returncode == 0, f"{self.path} gave {done.returncode} at `{where}`:\n{done.stderr[-3000:]}"
         answered_by, *answers = map(_decode, done.stdout.splitlines())
         assert Path(answered_by).samefile(self.path)
@@ -98,4 +100,5 @@ class Library:
         """Runs one of upstream's stock programs, or the program at a path, on this library. Options as for `run`."""
         program = UPSTREAM_BIN / name
         self.assert_answers(program)
-        return run(program, *arguments, env=self.env | (env or {}), **options)
+        preload = {"LD_PRELOAD": self.tool_preload} if self.tool_preload else {}
+        return run(program, *arguments, env=preload | self.env | (env or {}), **options)

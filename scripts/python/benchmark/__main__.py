@@ -59,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    if subprocess.run(ROOT / "scripts/build-upstream", stdout=sys.stderr).returncode != 0:
+    if subprocess.run([ROOT / "scripts/build-upstream", "--amx"], stdout=sys.stderr).returncode != 0:
         sys.exit("benchmark: llama.cpp could not be built")
     # The rest needs upstream's `gguf` package, which may not have existed until now.
     sys.path.append(str(UPSTREAM_SOURCE / "gguf-py"))

@@ -11,7 +11,7 @@ from pathlib import Path
 from . import quantizing
 from .engines import BenchmarkError, Engine, build_harness, run
 from .models import MODELS, Model
-from .places import ROOT
+from .places import ROOT, UPSTREAM_AMX_KERNELS
 from .sections import SECTIONS, Setup
 
 
@@ -35,12 +35,21 @@ def choose_models(texts: list[str]) -> list[Model]:
     return [model for model in MODELS if any(text.lower() in model.file_name for text in texts)]
 
 
+def other_peers(ik_bench: Path | None) -> list[Engine]:
+    peers = []
+    if UPSTREAM_AMX_KERNELS.exists():
+        peers.append(Engine("llama.cpp with AMX", preload=UPSTREAM_AMX_KERNELS))
+    if ik_bench:
+        peers.append(Engine("ik_llama.cpp", ik_bench, options=("-rtr", "1")))
+    return peers
+
+
 def _measure(arguments: argparse.Namespace, scratch: Path) -> None:
     models = choose_models(arguments.model or [""])
     setup = Setup(
         ours=Engine("libllama-rs", preload=arguments.library or build_library()),
         upstream=Engine("llama.cpp"),
-        other_peers=[Engine("ik_llama.cpp", arguments.ik, options=("-rtr", "1"))] if arguments.ik else [],
+        other_peers=other_peers(arguments.ik),
         models=models,
         threads=arguments.threads,
         turns=arguments.turns,

@@ -25,7 +25,7 @@ class Table:
         return f"### {self.title}\n\n{''.join(lines)}"
 
 
-COLOURS = ["#c2410c", "#64748b", "#a8b3c2"]
+COLOURS = ["#c2410c", "#64748b", "#a8b3c2", "#334155"]
 LABELS_WIDTH, PANEL_WIDTH, LONGEST_BAR, BAR_HEIGHT, TOP = 250, 300, 240, 15, 64
 
 
