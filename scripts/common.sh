@@ -62,7 +62,7 @@ lock() {
 
 unlock() { exec {held_lock}>&-; }
 
-# make_venv FOLDER REQUIREMENTS. The copy of the requirements goes in last, so it marks a finished one.
+# make_venv FOLDER REQUIREMENTS [PIP_OPTION]... The copy of the requirements goes in last, so it marks a finished one.
 make_venv() (
     lock "${1##*/}"
     cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' 2>/dev/null && exit
@@ -70,7 +70,7 @@ make_venv() (
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     say "Installing Python packages in $1"
     python3 -m venv --clear "$1"
-    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-cache-dir -r "$2" >&2
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-cache-dir -r "$2" "${@:3}" >&2
     cp "$2" "$1/requirements.txt"
 )
 
@@ -88,4 +88,19 @@ conda_package() (
 use_test_venv() {
     make_venv "$cache/venv" "$root/tests/requirements.txt"
     PATH=$cache/venv/bin:$PATH
+}
+
+make_converter_venv() { make_venv "$cache/converter-venv" "$root/scripts/requirements-converter.txt"; }
+
+site_packages() { "$cache/$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# Lets the tests' Python import transformers and its kin, and after them the converter's packages, for PyTorch.
+use_publisher_packages() {
+    use_test_venv
+    make_converter_venv
+    make_venv "$cache/publisher-venv" "$root/tests/requirements-publisher.txt" --no-deps
+    local list paths
+    list=$(site_packages venv)/publisher.pth
+    paths=$(site_packages publisher-venv && site_packages converter-venv)
+    cmp -s "$list" - <<<"$paths" || printf '%s\n' "$paths" >"$list"
 }
