@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use libc::FILE;
 
-use super::guard::guard;
+use super::guard::{guard, guard_catching};
 use super::meta_text::{MetaText, answer};
 use super::model::llama_model;
 use super::pointers::{borrow, path};
@@ -79,12 +79,12 @@ unsafe fn load(model: *const llama_model, open: impl FnOnce() -> Result<Source>)
         adapters().push(adapter);
         Ok(handle)
     };
-    guard(null_mut(), || load().within(|| "cannot load the adapter"))
+    guard_catching(null_mut(), || load().within(|| "cannot load the adapter"))
 }
 
 /// Loads an adapter from a GGUF file, or returns NULL and logs the cause.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_lora_init(
+pub unsafe extern "C-unwind" fn llama_adapter_lora_init(
     model: *mut llama_model,
     path_lora: *const c_char,
 ) -> *mut llama_adapter_lora {
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn llama_adapter_lora_init(
 
 /// Loads the adapter that starts at a stream's position. The stream stays the caller's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_lora_init_from_file_ptr(
+pub unsafe extern "C-unwind" fn llama_adapter_lora_init_from_file_ptr(
     model: *mut llama_model,
     file: *mut FILE,
 ) -> *mut llama_adapter_lora {
@@ -104,20 +104,20 @@ pub unsafe extern "C" fn llama_adapter_lora_init_from_file_ptr(
 
 /// Frees an adapter before its model does. NULL is ignored.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_adapter_lora_free(adapter: *mut llama_adapter_lora) {
+pub extern "C-unwind" fn llama_adapter_lora_free(adapter: *mut llama_adapter_lora) {
     free_where(|live| std::ptr::eq(live, adapter));
 }
 
 /// The number of keys whose value is no array.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_meta_count(adapter: *const llama_adapter_lora) -> i32 {
+pub unsafe extern "C-unwind" fn llama_adapter_meta_count(adapter: *const llama_adapter_lora) -> i32 {
     guard(0, || Ok(live(adapter)?.meta.count()))
 }
 
 /// Copies a key's value as text, as `snprintf` does. Returns its whole length, or -1 and an empty string if the
 /// key is absent or its value is an array.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_meta_val_str(
+pub unsafe extern "C-unwind" fn llama_adapter_meta_val_str(
     adapter: *const llama_adapter_lora,
     key: *const c_char,
     buf: *mut c_char,
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn llama_adapter_meta_val_str(
 
 /// Copies the name of key `i`. Returns as `llama_adapter_meta_val_str` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_meta_key_by_index(
+pub unsafe extern "C-unwind" fn llama_adapter_meta_key_by_index(
     adapter: *const llama_adapter_lora,
     i: i32,
     buf: *mut c_char,
@@ -141,7 +141,7 @@ pub unsafe extern "C" fn llama_adapter_meta_key_by_index(
 
 /// Copies the value of key `i`. Returns as `llama_adapter_meta_val_str` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_meta_val_str_by_index(
+pub unsafe extern "C-unwind" fn llama_adapter_meta_val_str_by_index(
     adapter: *const llama_adapter_lora,
     i: i32,
     buf: *mut c_char,
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn llama_adapter_meta_val_str_by_index(
 
 /// The number of tokens that switch an activated LoRA on; 0 for an ordinary one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_get_alora_n_invocation_tokens(
+pub unsafe extern "C-unwind" fn llama_adapter_get_alora_n_invocation_tokens(
     adapter: *const llama_adapter_lora,
 ) -> u64 {
     live(adapter).map_or(0, |adapter| adapter.invocation.len() as u64)
@@ -161,7 +161,7 @@ pub unsafe extern "C" fn llama_adapter_get_alora_n_invocation_tokens(
 
 /// Those tokens, which live as long as the adapter, or NULL if there are none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_adapter_get_alora_invocation_tokens(
+pub unsafe extern "C-unwind" fn llama_adapter_get_alora_invocation_tokens(
     adapter: *const llama_adapter_lora,
 ) -> *const llama_token {
     guard(null(), || {

@@ -22,7 +22,7 @@ pub(super) fn identity() -> String {
 /// Notes which CPUs the process may use, and loads the back ends of the program's ggml if it has none yet.
 /// Call it once at the start.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_backend_init() {
+pub extern "C-unwind" fn llama_backend_init() {
     guard((), || {
         // First, since ggml's back ends may pin this thread to one core.
         crate::os::cpus::init();
@@ -34,13 +34,13 @@ pub extern "C" fn llama_backend_init() {
 /// Frees nothing: everything that the library holds belongs to a model or a context. In one of llama.cpp's own
 /// tools, waits for the tool's log to be printed.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_backend_free() {
+pub extern "C-unwind" fn llama_backend_free() {
     host_log::flush();
 }
 
 /// Has no effect.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_numa_init(numa: CEnum<ggml_numa_strategy>) {
+pub extern "C-unwind" fn llama_numa_init(numa: CEnum<ggml_numa_strategy>) {
     if numa.0 != 0 {
         log_warn!("libllama-rs: the NUMA strategy has no effect; use numactl");
     }
@@ -48,19 +48,19 @@ pub extern "C" fn llama_numa_init(numa: CEnum<ggml_numa_strategy>) {
 
 /// The release of llama.cpp whose interface this library has.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_version() -> *const c_char {
+pub extern "C-unwind" fn llama_version() -> *const c_char {
     c"1.0.0-dev".as_ptr()
 }
 
 /// The version of libllama-rs itself.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_rs_version() -> *const c_char {
+pub extern "C-unwind" fn llama_rs_version() -> *const c_char {
     VERSION.as_ptr()
 }
 
 /// One line with this library's name, its version and the kernels that it uses. Never freed.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_print_system_info() -> *const c_char {
+pub extern "C-unwind" fn llama_print_system_info() -> *const c_char {
     // Not on the heap, where `dlclose` would leak it.
     static LINE: OnceLock<[c_char; 128]> = OnceLock::new();
     let write = || {
@@ -74,48 +74,48 @@ pub extern "C" fn llama_print_system_info() -> *const c_char {
 
 /// Microseconds on a clock that never goes back.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_time_us() -> i64 {
+pub extern "C-unwind" fn llama_time_us() -> i64 {
     crate::os::clock::micros()
 }
 
 /// The length of `llama_model_params.tensor_split`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_max_devices() -> usize {
+pub extern "C-unwind" fn llama_max_devices() -> usize {
     16
 }
 
 /// The largest `llama_context_params.n_seq_max`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_max_parallel_sequences() -> usize {
+pub extern "C-unwind" fn llama_max_parallel_sequences() -> usize {
     crate::context::MAX_SEQUENCES
 }
 
 /// The longest `llama_model_params.tensor_buft_overrides`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_max_tensor_buft_overrides() -> usize {
+pub extern "C-unwind" fn llama_max_tensor_buft_overrides() -> usize {
     4096
 }
 
 /// Always true.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_supports_mmap() -> bool {
+pub extern "C-unwind" fn llama_supports_mmap() -> bool {
     true
 }
 
 /// Always true.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_supports_mlock() -> bool {
+pub extern "C-unwind" fn llama_supports_mlock() -> bool {
     true
 }
 
 /// Always false: GPU options are accepted, and everything runs on the CPU.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_supports_gpu_offload() -> bool {
+pub extern "C-unwind" fn llama_supports_gpu_offload() -> bool {
     false
 }
 
 /// Always false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_supports_rpc() -> bool {
+pub extern "C-unwind" fn llama_supports_rpc() -> bool {
     false
 }

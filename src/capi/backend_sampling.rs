@@ -16,7 +16,7 @@ use super::types::{LLAMA_TOKEN_NULL, llama_seq_id, llama_token};
 
 /// Unsupported: returns false, so that the caller samples from the logits. Removing a sampler with NULL succeeds.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_sampler(
+pub extern "C-unwind" fn llama_set_sampler(
     ctx: *mut llama_context,
     seq_id: llama_seq_id,
     smpl: *mut llama_sampler,
@@ -31,38 +31,38 @@ pub extern "C" fn llama_set_sampler(
 
 /// Always `LLAMA_TOKEN_NULL`: see `llama_set_sampler`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_sampled_token_ith(ctx: *mut llama_context, i: i32) -> llama_token {
+pub extern "C-unwind" fn llama_get_sampled_token_ith(ctx: *mut llama_context, i: i32) -> llama_token {
     LLAMA_TOKEN_NULL
 }
 
 /// Always NULL: see `llama_set_sampler`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_sampled_probs_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
+pub extern "C-unwind" fn llama_get_sampled_probs_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
     null_mut()
 }
 
 /// Always 0: see `llama_set_sampler`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_sampled_probs_count_ith(ctx: *mut llama_context, i: i32) -> u32 {
+pub extern "C-unwind" fn llama_get_sampled_probs_count_ith(ctx: *mut llama_context, i: i32) -> u32 {
     0
 }
 
 /// Always NULL: see `llama_set_sampler`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_sampled_logits_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
+pub extern "C-unwind" fn llama_get_sampled_logits_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
     null_mut()
 }
 
 /// The length of a row of `llama_get_logits_ith`: always the size of the vocabulary.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_get_sampled_logits_count_ith(ctx: *mut llama_context, i: i32) -> u32 {
+pub unsafe extern "C-unwind" fn llama_get_sampled_logits_count_ith(ctx: *mut llama_context, i: i32) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { with_context(ctx, 0, |context| Ok(context.limits().n_vocab as u32)) }
 }
 
 /// The token of each value of `llama_get_logits_ith`: always the whole vocabulary in order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_get_sampled_candidates_ith(
+pub unsafe extern "C-unwind" fn llama_get_sampled_candidates_ith(
     ctx: *mut llama_context,
     i: i32,
 ) -> *mut llama_token {
@@ -78,6 +78,6 @@ pub unsafe extern "C" fn llama_get_sampled_candidates_ith(
 
 /// Always 0: see `llama_set_sampler`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_sampled_candidates_count_ith(ctx: *mut llama_context, i: i32) -> u32 {
+pub extern "C-unwind" fn llama_get_sampled_candidates_count_ith(ctx: *mut llama_context, i: i32) -> u32 {
     0
 }

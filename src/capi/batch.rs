@@ -134,14 +134,14 @@ unsafe fn optional<'a, T>(pointer: *const T, len: usize) -> Result<Option<&'a [T
 /// A batch that continues sequence 0 with these tokens and asks for the last one's outputs. It borrows the tokens
 /// and is not freed.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_batch_get_one(tokens: *mut llama_token, n_tokens: i32) -> llama_batch {
+pub extern "C-unwind" fn llama_batch_get_one(tokens: *mut llama_token, n_tokens: i32) -> llama_batch {
     llama_batch { n_tokens, token: tokens, ..llama_batch::EMPTY }
 }
 
 /// Allocates zeroed arrays for `n_tokens` entries, each in up to `n_seq_max` sequences: of tokens if `embd` is 0,
 /// or else of embeddings of that width. On failure every array is NULL. Free it with `llama_batch_free`.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_batch_init(n_tokens: i32, embd: i32, n_seq_max: i32) -> llama_batch {
+pub extern "C-unwind" fn llama_batch_init(n_tokens: i32, embd: i32, n_seq_max: i32) -> llama_batch {
     guard(llama_batch::EMPTY, || {
         let mut batch = llama_batch::EMPTY;
         let result = batch.allocate(
@@ -156,7 +156,7 @@ pub extern "C" fn llama_batch_init(n_tokens: i32, embd: i32, n_seq_max: i32) -> 
 
 /// Frees a batch from `llama_batch_init`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_free(batch: llama_batch) {
+pub unsafe extern "C-unwind" fn llama_batch_free(batch: llama_batch) {
     // SAFETY: by the caller's contract each array is null or from C's allocator, and a NULL ends `seq_id`.
     unsafe {
         let mut list = batch.seq_id;
@@ -195,7 +195,7 @@ pub(super) fn batch_status(body: impl FnOnce() -> Result<()>) -> i32 {
 /// and less for other failures. After 2 the memory keeps the first part of the batch, up to
 /// `llama_memory_seq_pos_max`; after any other failure it is unchanged.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_decode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
+pub unsafe extern "C-unwind" fn llama_decode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
     // SAFETY: the caller's contract.
     batch_status(|| unsafe {
         let llama_context { context, batch: copy, .. } = borrow_mut(ctx, "the context")?;
@@ -207,7 +207,7 @@ pub unsafe extern "C" fn llama_decode(ctx: *mut llama_context, batch: llama_batc
 /// Computes a batch on its own: each token sees its whole sequence, and the memory is neither read nor changed.
 /// Returns as `llama_decode` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_encode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
+pub unsafe extern "C-unwind" fn llama_encode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
     // SAFETY: the caller's contract.
     batch_status(|| unsafe {
         let llama_context { context, batch: copy, .. } = borrow_mut(ctx, "the context")?;

@@ -89,7 +89,7 @@ unsafe fn change(
 
 /// Makes an empty batch for up to `llama_n_batch` entries. Free it with `llama_batch_ext_free`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_init(ctx: *mut llama_context) -> *mut llama_batch_ext {
+pub unsafe extern "C-unwind" fn llama_batch_ext_init(ctx: *mut llama_context) -> *mut llama_batch_ext {
     // SAFETY: the caller's contract.
     unsafe {
         with_context(ctx, null_mut(), |context| {
@@ -101,14 +101,14 @@ pub unsafe extern "C" fn llama_batch_ext_init(ctx: *mut llama_context) -> *mut l
 
 /// NULL is ignored.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_free(batch: *mut llama_batch_ext) {
+pub unsafe extern "C-unwind" fn llama_batch_ext_free(batch: *mut llama_batch_ext) {
     // SAFETY: the caller's contract.
     unsafe { release(batch) }
 }
 
 /// Removes all entries.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_clear(batch: *mut llama_batch_ext) {
+pub unsafe extern "C-unwind" fn llama_batch_ext_clear(batch: *mut llama_batch_ext) {
     // SAFETY: the caller's contract.
     guard((), || unsafe { borrow_mut(batch, "the batch") }.map(|handle| handle.batch.clear()))
 }
@@ -116,14 +116,17 @@ pub unsafe extern "C" fn llama_batch_ext_clear(batch: *mut llama_batch_ext) {
 /// Adds an entry at position 0 that still needs `llama_batch_ext_set_embd_token`. Returns its index, or adds
 /// nothing and returns -1 if the batch is full, -2 for a bad token or embedding, or -3 for a bad sequence.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_add(batch: *mut llama_batch_ext, seq_id: llama_seq_id) -> i32 {
+pub unsafe extern "C-unwind" fn llama_batch_ext_add(
+    batch: *mut llama_batch_ext,
+    seq_id: llama_seq_id,
+) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { add(batch, seq_id, |_| Ok(Entry::default())) }
 }
 
 /// Adds a token. Returns as `llama_batch_ext_add` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_add_token(
+pub unsafe extern "C-unwind" fn llama_batch_ext_add_token(
     batch: *mut llama_batch_ext,
     seq_id: llama_seq_id,
     id: llama_token,
@@ -136,7 +139,7 @@ pub unsafe extern "C" fn llama_batch_ext_add_token(
 
 /// Adds a copy of an embedding. Returns as `llama_batch_ext_add` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_add_embd(
+pub unsafe extern "C-unwind" fn llama_batch_ext_add_embd(
     batch: *mut llama_batch_ext,
     seq_id: llama_seq_id,
     embd: llama_embd,
@@ -149,7 +152,7 @@ pub unsafe extern "C" fn llama_batch_ext_add_embd(
 
 /// Puts an entry in one more sequence, at the same position.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_add_seq(
+pub unsafe extern "C-unwind" fn llama_batch_ext_add_seq(
     batch: *mut llama_batch_ext,
     idx: i32,
     seq_id: llama_seq_id,
@@ -165,7 +168,7 @@ pub unsafe extern "C" fn llama_batch_ext_add_seq(
 
 /// Gives a copy of an embedding to an entry that has none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_set_embd_token(
+pub unsafe extern "C-unwind" fn llama_batch_ext_set_embd_token(
     batch: *mut llama_batch_ext,
     idx: i32,
     embd: llama_embd,
@@ -181,7 +184,7 @@ pub unsafe extern "C" fn llama_batch_ext_set_embd_token(
 
 /// Sets whether the outputs of an entry are wanted: its logits and its embedding alike.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_set_output_logits(
+pub unsafe extern "C-unwind" fn llama_batch_ext_set_output_logits(
     batch: *mut llama_batch_ext,
     idx: i32,
     value: bool,
@@ -192,7 +195,7 @@ pub unsafe extern "C" fn llama_batch_ext_set_output_logits(
 
 /// The same as `llama_batch_ext_set_output_logits`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_set_output_embd(
+pub unsafe extern "C-unwind" fn llama_batch_ext_set_output_embd(
     batch: *mut llama_batch_ext,
     idx: i32,
     value: bool,
@@ -204,7 +207,7 @@ pub unsafe extern "C" fn llama_batch_ext_set_output_embd(
 /// Sets the position of an entry to `pos[0]`. In an M-RoPE model an entry without a token takes four: time, row,
 /// column and a spare.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_batch_ext_set_pos(
+pub unsafe extern "C-unwind" fn llama_batch_ext_set_pos(
     batch: *mut llama_batch_ext,
     idx: i32,
     pos: *const llama_pos,
@@ -222,7 +225,7 @@ pub unsafe extern "C" fn llama_batch_ext_set_pos(
 
 /// Computes a batch, and returns as `llama_decode` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_process(
+pub unsafe extern "C-unwind" fn llama_process(
     ctx: *mut llama_context,
     r#type: CEnum<llama_process_type>,
     batch: *mut llama_batch_ext,
@@ -239,7 +242,7 @@ pub unsafe extern "C" fn llama_process(
 
 /// Marks an entry for a decision head. Only such a head reads the mark, and no supported model has one.
 #[unsafe(export_name = "_Z34llama_batch_ext_set_decision_orderP15llama_batch_exti20llama_decision_order")]
-pub unsafe extern "C" fn llama_batch_ext_set_decision_order(
+pub unsafe extern "C-unwind" fn llama_batch_ext_set_decision_order(
     batch: *mut llama_batch_ext,
     idx: i32,
     _order: i32,
@@ -250,7 +253,7 @@ pub unsafe extern "C" fn llama_batch_ext_set_decision_order(
 
 /// Every entry is in group 0. Other groups would hide a decision model's questions from each other.
 #[unsafe(export_name = "_Z34llama_batch_ext_set_decision_groupP15llama_batch_extii")]
-pub unsafe extern "C" fn llama_batch_ext_set_decision_group(
+pub unsafe extern "C-unwind" fn llama_batch_ext_set_decision_group(
     batch: *mut llama_batch_ext,
     idx: i32,
     group: i32,

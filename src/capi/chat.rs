@@ -39,7 +39,7 @@ unsafe fn messages<'a>(chat: *const llama_chat_message, len: usize) -> Result<Ve
 /// Writes at most `length` bytes, with a NUL after them only if there is room. Returns the length of the whole
 /// prompt, which may be more, or -1 for an unknown template.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_chat_apply_template(
+pub unsafe extern "C-unwind" fn llama_chat_apply_template(
     tmpl: *const c_char,
     chat: *const llama_chat_message,
     n_msg: usize,
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn llama_chat_apply_template(
 
 /// Writes up to `len` names of built-in templates, and returns how many there are.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_chat_builtin_templates(output: *mut *const c_char, len: usize) -> i32 {
+pub unsafe extern "C-unwind" fn llama_chat_builtin_templates(output: *mut *const c_char, len: usize) -> i32 {
     let total = chat::names().len();
     // SAFETY: the caller's contract.
     let places = unsafe { slice_mut(output, len.min(total), "output") }.unwrap_or_default();

@@ -10,7 +10,7 @@ use super::c_enum::CEnum;
 use super::context_params::{llama_context_params, llama_pooling_type};
 use super::eval_callback;
 use super::ggml::{ggml_abort_callback, ggml_threadpool_t};
-use super::guard::guard;
+use super::guard::{call_host, guard, guard_catching, is_unwinding};
 use super::model::llama_model;
 use super::pointers::{borrow, borrow_mut, hand_over, release, slice};
 use crate::context::{AbortCallback, Batch, Context, Perf, Threads};
@@ -66,11 +66,11 @@ pub(super) unsafe fn set(ctx: *mut llama_context, body: impl FnOnce(&mut Context
 
 /// Makes a context, or returns NULL. Free it with `llama_free`, before or after the model.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_init_from_model(
+pub unsafe extern "C-unwind" fn llama_init_from_model(
     model: *mut llama_model,
     params: llama_context_params,
 ) -> *mut llama_context {
-    guard(null_mut(), || {
+    guard_catching(null_mut(), || {
         // SAFETY: the caller's contract.
         let handle = unsafe { borrow(model, "the model") }?;
         let mut options = params.options()?;
@@ -99,14 +99,18 @@ fn warn_of_ignored(params: &llama_context_params) {
     }
 }
 
-fn abort_closure(callback: ggml_abort_callback, data: *mut c_void) -> Option<AbortCallback> {
-    // SAFETY: the caller gave this function and its data to be called for as long as they are set.
-    callback.map(|callback| -> AbortCallback { Box::new(move || unsafe { callback(data) }) })
+/// A batch also stops once any callback has unwound.
+fn abort_closure(callback: ggml_abort_callback, data: *mut c_void) -> AbortCallback {
+    match callback {
+        // SAFETY: the caller gave this function and its data to be called for as long as they are set.
+        Some(callback) => Box::new(move || call_host(|| unsafe { callback(data) }).unwrap_or(true)),
+        None => Box::new(is_unwinding),
+    }
 }
 
 /// Frees a context and ends its threads. NULL is ignored.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_free(ctx: *mut llama_context) {
+pub unsafe extern "C-unwind" fn llama_free(ctx: *mut llama_context) {
     guard((), || {
         // SAFETY: the caller's contract.
         unsafe { release(ctx) };
@@ -116,56 +120,56 @@ pub unsafe extern "C" fn llama_free(ctx: *mut llama_context) {
 
 /// The number of tokens that all sequences together can hold.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_ctx(ctx: *const llama_context) -> u32 {
+pub unsafe extern "C-unwind" fn llama_n_ctx(ctx: *const llama_context) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.sizes().capacity.cells as u32) }
 }
 
 /// The number of tokens that one sequence can hold.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_ctx_seq(ctx: *const llama_context) -> u32 {
+pub unsafe extern "C-unwind" fn llama_n_ctx_seq(ctx: *const llama_context) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.sizes().capacity.cells_per_sequence() as u32) }
 }
 
 /// The capacity of a `llama_batch_ext`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_batch(ctx: *const llama_context) -> u32 {
+pub unsafe extern "C-unwind" fn llama_n_batch(ctx: *const llama_context) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.sizes().n_batch as u32) }
 }
 
 /// The number of tokens that are computed together.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_ubatch(ctx: *const llama_context) -> u32 {
+pub unsafe extern "C-unwind" fn llama_n_ubatch(ctx: *const llama_context) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.sizes().n_ubatch as u32) }
 }
 
 /// The number of sequences.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_seq_max(ctx: *const llama_context) -> u32 {
+pub unsafe extern "C-unwind" fn llama_n_seq_max(ctx: *const llama_context) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.sizes().capacity.sequences as u32) }
 }
 
 /// Always 0: any number of tokens can be removed from a sequence, so it needs no snapshots.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_n_rs_seq(ctx: *const llama_context) -> u32 {
+pub extern "C-unwind" fn llama_n_rs_seq(ctx: *const llama_context) -> u32 {
     let _ = ctx;
     0
 }
 
 /// The model that the context was made from.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_get_model(ctx: *const llama_context) -> *const llama_model {
+pub unsafe extern "C-unwind" fn llama_get_model(ctx: *const llama_context) -> *const llama_model {
     // SAFETY: the caller's contract.
     guard(null(), || Ok(unsafe { borrow(ctx, "the context") }?.model))
 }
 
 /// The pooling in use, which is the model's own unless another was asked for.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_pooling_type(ctx: *const llama_context) -> CEnum<llama_pooling_type> {
+pub unsafe extern "C-unwind" fn llama_pooling_type(ctx: *const llama_context) -> CEnum<llama_pooling_type> {
     let unknown = llama_pooling_type::LLAMA_POOLING_TYPE_UNSPECIFIED;
     // SAFETY: the caller's contract.
     unsafe { with_context(ctx, unknown, |context| Ok(context.mode.pooling.into())) }.into()
@@ -173,7 +177,11 @@ pub unsafe extern "C" fn llama_pooling_type(ctx: *const llama_context) -> CEnum<
 
 /// Sets the threads for one token and for several. No more run than the process has CPUs.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_set_n_threads(ctx: *mut llama_context, n_threads: i32, n_threads_batch: i32) {
+pub unsafe extern "C-unwind" fn llama_set_n_threads(
+    ctx: *mut llama_context,
+    n_threads: i32,
+    n_threads_batch: i32,
+) {
     // SAFETY: the caller's contract.
     unsafe {
         set(ctx, |context| context.mode.threads = Threads { single: n_threads, batch: n_threads_batch })
@@ -182,21 +190,21 @@ pub unsafe extern "C" fn llama_set_n_threads(ctx: *mut llama_context, n_threads:
 
 /// The threads asked for one token.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_threads(ctx: *mut llama_context) -> i32 {
+pub unsafe extern "C-unwind" fn llama_n_threads(ctx: *mut llama_context) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.mode.threads.single) }
 }
 
 /// The threads asked for several tokens.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_n_threads_batch(ctx: *mut llama_context) -> i32 {
+pub unsafe extern "C-unwind" fn llama_n_threads_batch(ctx: *mut llama_context) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.mode.threads.batch) }
 }
 
 /// No effect: a context has its own threads.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_attach_threadpool(
+pub extern "C-unwind" fn llama_attach_threadpool(
     ctx: *mut llama_context,
     threadpool: ggml_threadpool_t,
     threadpool_batch: ggml_threadpool_t,
@@ -206,40 +214,40 @@ pub extern "C" fn llama_attach_threadpool(
 
 /// No effect.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_detach_threadpool(ctx: *mut llama_context) {
+pub extern "C-unwind" fn llama_detach_threadpool(ctx: *mut llama_context) {
     let _ = ctx;
 }
 
 /// No effect: a batch has been computed by the time its call returns.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_synchronize(ctx: *mut llama_context) {
+pub extern "C-unwind" fn llama_synchronize(ctx: *mut llama_context) {
     let _ = ctx;
 }
 
 /// Whether later batches give embeddings. Every token is then an output, and pooling leaves out the logits.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_set_embeddings(ctx: *mut llama_context, embeddings: bool) {
+pub unsafe extern "C-unwind" fn llama_set_embeddings(ctx: *mut llama_context, embeddings: bool) {
     // SAFETY: the caller's contract.
     unsafe { set(ctx, |context| context.mode.embeddings = embeddings) }
 }
 
 /// With false, the tokens of later batches also see those that follow them in the batch.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_set_causal_attn(ctx: *mut llama_context, causal_attn: bool) {
+pub unsafe extern "C-unwind" fn llama_set_causal_attn(ctx: *mut llama_context, causal_attn: bool) {
     // SAFETY: the caller's contract.
     unsafe { set(ctx, |context| context.mode.causal = causal_attn) }
 }
 
 /// See `llama_set_causal_attn`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_get_causal_attn(ctx: *const llama_context) -> bool {
+pub unsafe extern "C-unwind" fn llama_get_causal_attn(ctx: *const llama_context) -> bool {
     // SAFETY: the caller's contract.
     unsafe { ask(ctx, |context| context.mode.causal) }
 }
 
 /// Sets a function that is called often during a batch, and stops it by returning true. NULL removes it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_set_abort_callback(
+pub unsafe extern "C-unwind" fn llama_set_abort_callback(
     ctx: *mut llama_context,
     abort_callback: ggml_abort_callback,
     abort_callback_data: *mut c_void,
@@ -250,7 +258,7 @@ pub unsafe extern "C" fn llama_set_abort_callback(
 
 /// Replaces the LoRA adapters in use. Returns 0, or -1 and changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_set_adapters_lora(
+pub unsafe extern "C-unwind" fn llama_set_adapters_lora(
     ctx: *mut llama_context,
     adapters: *mut *mut llama_adapter_lora,
     n_adapters: usize,
@@ -272,7 +280,7 @@ pub unsafe extern "C" fn llama_set_adapters_lora(
 /// Adds a vector to the output of each layer from `il_start` to `il_end`, inclusive. `data` has `len` values:
 /// `n_embd` for each layer from layer 1 on. NULL removes the vectors. Returns 0, or -1 and changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_set_adapter_cvec(
+pub unsafe extern "C-unwind" fn llama_set_adapter_cvec(
     ctx: *mut llama_context,
     data: *const f32,
     len: usize,

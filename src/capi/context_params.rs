@@ -157,7 +157,7 @@ pub struct llama_context_params {
 
 /// One sequence of 512 tokens with an F16 cache, on four threads.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_context_default_params() -> llama_context_params {
+pub extern "C-unwind" fn llama_context_default_params() -> llama_context_params {
     llama_context_params {
         n_ctx: 512,
         n_batch: 2048,
@@ -202,7 +202,9 @@ pub extern "C" fn llama_context_default_params() -> llama_context_params {
 
 /// "auto", "disabled" or "enabled"; "unknown" for any other value.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_flash_attn_type_name(flash_attn_type: CEnum<llama_flash_attn_type>) -> *const c_char {
+pub extern "C-unwind" fn llama_flash_attn_type_name(
+    flash_attn_type: CEnum<llama_flash_attn_type>,
+) -> *const c_char {
     let name: &CStr = match flash_attn_type.get() {
         Ok(LLAMA_FLASH_ATTN_TYPE_AUTO) => c"auto",
         Ok(LLAMA_FLASH_ATTN_TYPE_DISABLED) => c"disabled",

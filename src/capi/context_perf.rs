@@ -32,7 +32,7 @@ fn millis(micros: i64) -> f64 {
 
 /// All zeros for NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_perf_context(ctx: *const llama_context) -> llama_perf_context_data {
+pub unsafe extern "C-unwind" fn llama_perf_context(ctx: *const llama_context) -> llama_perf_context_data {
     // SAFETY: the caller's contract.
     let Some(perf) = unsafe { ctx.as_ref() }.map(|ctx| ctx.context.perf) else { return Default::default() };
     // Callers divide by the counts.
@@ -50,7 +50,7 @@ pub unsafe extern "C" fn llama_perf_context(ctx: *const llama_context) -> llama_
 
 /// Logs the counters, in the lines that scripts know from upstream.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_perf_context_print(ctx: *const llama_context) {
+pub unsafe extern "C-unwind" fn llama_perf_context_print(ctx: *const llama_context) {
     // SAFETY: the caller's contract.
     let data = unsafe { llama_perf_context(ctx) };
     let line = |label: &str, ms: f64, rest: &str| {
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn llama_perf_context_print(ctx: *const llama_context) {
 
 /// Starts the counters again, except the load time.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_perf_context_reset(ctx: *mut llama_context) {
+pub unsafe extern "C-unwind" fn llama_perf_context_reset(ctx: *mut llama_context) {
     // SAFETY: the caller's contract.
     unsafe { set(ctx, |context| context.perf.reset()) }
 }

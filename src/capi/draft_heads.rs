@@ -26,62 +26,62 @@ fn decline_if(wanted: bool, name: &str) {
 
 /// Unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_embeddings_nextn(ctx: *mut llama_context, value: bool, masked: bool) {
+pub extern "C-unwind" fn llama_set_embeddings_nextn(ctx: *mut llama_context, value: bool, masked: bool) {
     decline_if(value, "llama_set_embeddings_nextn");
 }
 
 /// Unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_nextn_layer_offset(ctx: *mut llama_context, offset: i32) {
+pub extern "C-unwind" fn llama_set_nextn_layer_offset(ctx: *mut llama_context, offset: i32) {
     decline_if(offset != 0, "llama_set_nextn_layer_offset");
 }
 
 /// Unsupported: returns NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_embeddings_nextn(ctx: *mut llama_context) -> *mut f32 {
+pub extern "C-unwind" fn llama_get_embeddings_nextn(ctx: *mut llama_context) -> *mut f32 {
     decline("llama_get_embeddings_nextn", null_mut())
 }
 
 /// Unsupported: returns NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_embeddings_nextn_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
+pub extern "C-unwind" fn llama_get_embeddings_nextn_ith(ctx: *mut llama_context, i: i32) -> *mut f32 {
     decline("llama_get_embeddings_nextn_ith", null_mut())
 }
 
 /// Unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_embeddings_layer_inp(ctx: *mut llama_context, lid: u32, value: bool) {
+pub extern "C-unwind" fn llama_set_embeddings_layer_inp(ctx: *mut llama_context, lid: u32, value: bool) {
     decline_if(value, "llama_set_embeddings_layer_inp");
 }
 
 /// Unsupported: returns NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_embeddings_layer_inp(ctx: *mut llama_context, lid: u32) -> *mut f32 {
+pub extern "C-unwind" fn llama_get_embeddings_layer_inp(ctx: *mut llama_context, lid: u32) -> *mut f32 {
     decline("llama_get_embeddings_layer_inp", null_mut())
 }
 
 /// Unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_embeddings_layer_inp_dev(ctx: *mut llama_context, value: bool) {
+pub extern "C-unwind" fn llama_set_embeddings_layer_inp_dev(ctx: *mut llama_context, value: bool) {
     decline_if(value, "llama_set_embeddings_layer_inp_dev");
 }
 
 /// Always false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_supports_embd_row(ctx: *const llama_context) -> bool {
+pub extern "C-unwind" fn llama_supports_embd_row(ctx: *const llama_context) -> bool {
     false
 }
 
 /// Unsupported: returns false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_embeddings_nextn_dev(ctx: *mut llama_context, value: bool) -> bool {
+pub extern "C-unwind" fn llama_set_embeddings_nextn_dev(ctx: *mut llama_context, value: bool) -> bool {
     decline_if(value, "llama_set_embeddings_nextn_dev");
     false
 }
 
 /// Unsupported: returns false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_embeddings_nextn_rows(
+pub extern "C-unwind" fn llama_get_embeddings_nextn_rows(
     ctx: *mut llama_context,
     row0: i64,
     n_rows: i64,
@@ -92,7 +92,7 @@ pub extern "C" fn llama_get_embeddings_nextn_rows(
 
 /// Unsupported: returns false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_embeddings_nextn_rows(
+pub extern "C-unwind" fn llama_set_embeddings_nextn_rows(
     ctx: *mut llama_context,
     row0: i64,
     n_rows: i64,
@@ -103,20 +103,23 @@ pub extern "C" fn llama_set_embeddings_nextn_rows(
 
 /// Unsupported: returns false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_set_ctx_state_src(ctx: *mut llama_context, ctx_src: *mut llama_context) -> bool {
+pub extern "C-unwind" fn llama_set_ctx_state_src(
+    ctx: *mut llama_context,
+    ctx_src: *mut llama_context,
+) -> bool {
     decline_if(!ctx_src.is_null(), "llama_set_ctx_state_src");
     false
 }
 
 /// Always NULL: only a draft head is paired with another context.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_get_ctx_other(ctx: *mut llama_context) -> *mut llama_context {
+pub extern "C-unwind" fn llama_get_ctx_other(ctx: *mut llama_context) -> *mut llama_context {
     null_mut()
 }
 
 /// Always false: no context takes a state beside its input. Programs offer one to every context.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_batch_ext_set_embd_state(
+pub extern "C-unwind" fn llama_batch_ext_set_embd_state(
     batch: *mut llama_batch_ext,
     idx: i32,
     embd: llama_embd,
@@ -126,7 +129,7 @@ pub extern "C" fn llama_batch_ext_set_embd_state(
 
 /// Unsupported: returns -2.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_batch_ext_add_embd_row(
+pub extern "C-unwind" fn llama_batch_ext_add_embd_row(
     batch: *mut llama_batch_ext,
     seq_id: llama_seq_id,
     row: i32,
@@ -136,7 +139,7 @@ pub extern "C" fn llama_batch_ext_add_embd_row(
 
 /// Unsupported: returns false.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_batch_ext_set_embd_state_row(
+pub extern "C-unwind" fn llama_batch_ext_set_embd_state_row(
     batch: *mut llama_batch_ext,
     idx: i32,
     row: i32,

@@ -36,7 +36,7 @@ pub struct llama_rs_memory_estimate {
 /// is full. It reads the file's header and no weights. Returns false, with `estimate` unchanged, if the model or the
 /// parameters would be refused.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_estimate_memory(
+pub unsafe extern "C-unwind" fn llama_rs_estimate_memory(
     path_model: *const c_char,
     model_params: llama_model_params,
     context_params: llama_context_params,

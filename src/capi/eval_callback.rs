@@ -8,13 +8,14 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use super::ggml::{ggml_backend_sched_eval_callback, ggml_tensor};
+use super::guard::call_host;
 use super::host_ggml::{Product, show_product};
 use crate::context::ObserverCallback;
 use crate::error::Result;
 use crate::exec::{Buffer, LANES};
 use crate::model::{Model, Observed, Stack};
 
-type Callback = unsafe extern "C" fn(*mut ggml_tensor, bool, *mut c_void) -> bool;
+type Callback = unsafe extern "C-unwind" fn(*mut ggml_tensor, bool, *mut c_void) -> bool;
 
 /// The callback and its data must stay valid for as long as the result lives.
 pub(super) unsafe fn observer(
@@ -81,9 +82,7 @@ unsafe fn show(observed: Observed, memory: &mut Buffer, callback: Callback, data
     // SAFETY: the memory is aligned and laid out as `product` says, and the caller gave this callback with this data.
     unsafe {
         show_product(&product, memory.as_mut_bytes(), |node| {
-            if callback(node, true, data) {
-                callback(node, false, data);
-            }
+            call_host(|| callback(node, true, data) && callback(node, false, data));
         })
     }
 }

@@ -20,11 +20,12 @@ pub type ggml_threadpool_t = *mut c_void;
 pub type ggml_opt_dataset_t = *mut c_void;
 pub type ggml_opt_result_t = *mut c_void;
 
-pub type ggml_log_callback = Option<unsafe extern "C" fn(level: i32, text: *const c_char, data: *mut c_void)>;
-pub type ggml_abort_callback = Option<unsafe extern "C" fn(data: *mut c_void) -> bool>;
+pub type ggml_log_callback =
+    Option<unsafe extern "C-unwind" fn(level: i32, text: *const c_char, data: *mut c_void)>;
+pub type ggml_abort_callback = Option<unsafe extern "C-unwind" fn(data: *mut c_void) -> bool>;
 pub type ggml_backend_sched_eval_callback =
-    Option<unsafe extern "C" fn(tensor: *mut ggml_tensor, ask: bool, data: *mut c_void) -> bool>;
+    Option<unsafe extern "C-unwind" fn(tensor: *mut ggml_tensor, ask: bool, data: *mut c_void) -> bool>;
 
 // Training callbacks are never called, so their signatures do not matter.
-pub type ggml_opt_get_optimizer_params = Option<unsafe extern "C" fn()>;
-pub type ggml_opt_epoch_callback = Option<unsafe extern "C" fn()>;
+pub type ggml_opt_get_optimizer_params = Option<unsafe extern "C-unwind" fn()>;
+pub type ggml_opt_epoch_callback = Option<unsafe extern "C-unwind" fn()>;

@@ -5,11 +5,12 @@ use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 
 use super::ggml::ggml_log_callback;
+use super::guard::call_host;
 use super::host_ggml;
 use super::pointers::c_string;
 use crate::log::{self, Level};
 
-type Callback = unsafe extern "C" fn(i32, *const c_char, *mut c_void);
+type Callback = unsafe extern "C-unwind" fn(i32, *const c_char, *mut c_void);
 
 #[derive(Clone, Copy)]
 struct Logger {
@@ -26,7 +27,7 @@ fn logger() -> Logger {
     *LOGGER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-unsafe extern "C" fn to_stderr(_level: i32, text: *const c_char, _data: *mut c_void) {
+unsafe extern "C-unwind" fn to_stderr(_level: i32, text: *const c_char, _data: *mut c_void) {
     if !text.is_null() {
         // SAFETY: log callbacks are given C strings.
         let _ = std::io::stderr().write_all(unsafe { CStr::from_ptr(text) }.to_bytes());
@@ -36,13 +37,13 @@ unsafe extern "C" fn to_stderr(_level: i32, text: *const c_char, _data: *mut c_v
 fn to_callback(level: Level, text: &str) {
     let (Logger { callback, data }, text) = (logger(), c_string(text.as_bytes()));
     // SAFETY: the host set this callback together with this data.
-    unsafe { callback(level as i32, text.as_ptr(), data) };
+    call_host(|| unsafe { callback(level as i32, text.as_ptr(), data) });
 }
 
 /// Sends log text, also that of the program's ggml, to a callback, which any thread may call.
 /// NULL sends it to standard error again.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
+pub unsafe extern "C-unwind" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
     // The host's ggml may outlive this library, so it never gets the address of our default.
     let custom = log_callback.filter(|&callback| !std::ptr::fn_addr_eq(callback, to_stderr as Callback));
     *LOGGER.lock().unwrap_or_else(PoisonError::into_inner) =
@@ -54,7 +55,10 @@ pub unsafe extern "C" fn llama_log_set(log_callback: ggml_log_callback, user_dat
 
 /// The current log callback, which is never NULL, and its data.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_log_get(log_callback: *mut ggml_log_callback, user_data: *mut *mut c_void) {
+pub unsafe extern "C-unwind" fn llama_log_get(
+    log_callback: *mut ggml_log_callback,
+    user_data: *mut *mut c_void,
+) {
     let Logger { callback, data } = logger();
     // SAFETY: each pointer is null or a place for the answer.
     unsafe {

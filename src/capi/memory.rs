@@ -37,7 +37,7 @@ fn positions(p0: llama_pos, p1: llama_pos) -> Range<i32> {
 
 /// The memory of a context, or NULL if its model keeps none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_get_memory(ctx: *const llama_context) -> llama_memory_t {
+pub unsafe extern "C-unwind" fn llama_get_memory(ctx: *const llama_context) -> llama_memory_t {
     // SAFETY: the caller's contract.
     let memory = unsafe { ctx.as_ref() }.and_then(|ctx| ctx.context.memory());
     memory.map_or(null_mut(), |memory| Arc::as_ptr(memory).cast_mut().cast())
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn llama_get_memory(ctx: *const llama_context) -> llama_me
 
 /// Removes every token, and gives the memory back to the system. That erases the data whatever `data` is.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_clear(mem: llama_memory_t, data: bool) {
+pub unsafe extern "C-unwind" fn llama_memory_clear(mem: llama_memory_t, data: bool) {
     let _ = data;
     // SAFETY: the caller's contract.
     unsafe { with_memory(mem, (), (), |memory| memory.clear()) }
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn llama_memory_clear(mem: llama_memory_t, data: bool) {
 /// is negative. Here and below a negative bound is no bound. Returns false if there is no such sequence,
 /// or if a recurrent model would have to go back into a restored state that does not name its tokens.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_rm(
+pub unsafe extern "C-unwind" fn llama_memory_seq_rm(
     mem: llama_memory_t,
     seq_id: llama_seq_id,
     p0: llama_pos,
@@ -70,7 +70,7 @@ pub unsafe extern "C" fn llama_memory_seq_rm(
 
 /// Shares the tokens at these positions with another sequence. Without `kv_unified` they replace what it had there.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_cp(
+pub unsafe extern "C-unwind" fn llama_memory_seq_cp(
     mem: llama_memory_t,
     seq_id_src: llama_seq_id,
     seq_id_dst: llama_seq_id,
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn llama_memory_seq_cp(
 /// Empties the other sequences. Without `kv_unified` each has a cache of its own, and nothing changes unless the
 /// model is recurrent.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_keep(mem: llama_memory_t, seq_id: llama_seq_id) {
+pub unsafe extern "C-unwind" fn llama_memory_seq_keep(mem: llama_memory_t, seq_id: llama_seq_id) {
     // SAFETY: the caller's contract.
     unsafe { with_memory(mem, (), (), |memory| memory.keep_only(seq_id)) }
 }
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn llama_memory_seq_keep(mem: llama_memory_t, seq_id: llam
 /// Adds `delta` to the positions of these tokens, and removes those that become negative. With `kv_unified`, a
 /// token that several sequences share moves in all of them.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_add(
+pub unsafe extern "C-unwind" fn llama_memory_seq_add(
     mem: llama_memory_t,
     seq_id: llama_seq_id,
     p0: llama_pos,
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn llama_memory_seq_add(
 /// Divides the positions of these tokens by `d`, which must be positive, rounding down. M-RoPE pictures
 /// cannot be divided.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_div(
+pub unsafe extern "C-unwind" fn llama_memory_seq_div(
     mem: llama_memory_t,
     seq_id: llama_seq_id,
     p0: llama_pos,
@@ -124,14 +124,20 @@ pub unsafe extern "C" fn llama_memory_seq_div(
 /// The lowest position in a sequence, or with a sliding window the lowest that is still in it. -1 if the sequence
 /// is empty or there is none such.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_pos_min(mem: llama_memory_t, seq_id: llama_seq_id) -> llama_pos {
+pub unsafe extern "C-unwind" fn llama_memory_seq_pos_min(
+    mem: llama_memory_t,
+    seq_id: llama_seq_id,
+) -> llama_pos {
     // SAFETY: the caller's contract.
     unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.bounds(seq_id)?.map_or(-1, |(lowest, _)| lowest))) }
 }
 
 /// The highest position in a sequence, or -1 if it is empty or there is no such sequence.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_seq_pos_max(mem: llama_memory_t, seq_id: llama_seq_id) -> llama_pos {
+pub unsafe extern "C-unwind" fn llama_memory_seq_pos_max(
+    mem: llama_memory_t,
+    seq_id: llama_seq_id,
+) -> llama_pos {
     // SAFETY: the caller's contract.
     unsafe {
         with_memory(mem, -1, -1, |memory| Ok(memory.bounds(seq_id)?.map_or(-1, |(_, highest)| highest)))
@@ -141,7 +147,7 @@ pub unsafe extern "C" fn llama_memory_seq_pos_max(mem: llama_memory_t, seq_id: l
 /// Whether `llama_memory_seq_add` and `llama_memory_seq_div` are fit for use. False for NULL, and for a sliding
 /// window without `swa_full`: a move may then make the next batch compute the whole sequence again.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_memory_can_shift(mem: llama_memory_t) -> bool {
+pub unsafe extern "C-unwind" fn llama_memory_can_shift(mem: llama_memory_t) -> bool {
     // SAFETY: the caller's contract.
     unsafe { with_memory(mem, false, false, |memory| Ok(!memory.layout().trims_window())) }
 }

@@ -39,6 +39,7 @@ pub mod state;
 mod stream;
 pub mod types;
 pub mod unsupported;
+mod unwind;
 pub mod vocab;
 pub mod vocab_text;
 pub mod wrappers;

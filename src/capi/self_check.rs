@@ -2,13 +2,14 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::guard::guard;
+use super::guard::{call_host, guard};
 use super::pointers::c_string;
 use crate::error::Result;
 use crate::self_check;
 
 /// Takes one line of a report, without its line break.
-pub type llama_rs_print_callback = Option<unsafe extern "C" fn(line: *const c_char, user_data: *mut c_void)>;
+pub type llama_rs_print_callback =
+    Option<unsafe extern "C-unwind" fn(line: *const c_char, user_data: *mut c_void)>;
 
 /// Runs a check that reports to a C callback, and says whether it succeeded.
 unsafe fn run(
@@ -19,7 +20,7 @@ unsafe fn run(
     guard(false, || {
         let print = print.ok_or_else(|| invalid!("the callback for the report is NULL"))?;
         // SAFETY: the caller vouches for the callback and its data, and the text outlives the call.
-        check(&mut |line| unsafe { print(c_string(line.as_bytes()).as_ptr(), user_data) })?;
+        check(&mut |line| _ = call_host(|| unsafe { print(c_string(line.as_bytes()).as_ptr(), user_data) }))?;
         Ok(true)
     })
 }
@@ -27,7 +28,7 @@ unsafe fn run(
 /// Tests every set of kernels that this CPU offers against the portable one, and prints a line for each.
 /// Returns whether all of them passed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_test_kernels(
+pub unsafe extern "C-unwind" fn llama_rs_test_kernels(
     print: llama_rs_print_callback,
     user_data: *mut c_void,
 ) -> bool {
@@ -38,7 +39,7 @@ pub unsafe extern "C" fn llama_rs_test_kernels(
 /// Measures memory bandwidth and the kernels in use, which takes some seconds and about 150 MB, and prints a report.
 /// With `n_threads` below 1 it uses every CPU. Returns false on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_measure_speed(
+pub unsafe extern "C-unwind" fn llama_rs_measure_speed(
     n_threads: i32,
     print: llama_rs_print_callback,
     user_data: *mut c_void,

@@ -9,7 +9,7 @@ use crate::source::shards::suffix;
 /// Writes the path of a shard, such as `PREFIX-00002-of-00004.gguf`. `split_no` counts from 0.
 /// Returns its length, or 0 if it does not fit.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_split_path(
+pub unsafe extern "C-unwind" fn llama_split_path(
     split_path: *mut c_char,
     maxlen: usize,
     path_prefix: *const c_char,
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn llama_split_path(
 /// Writes what comes before the numbers in the path of a shard, cut to fit. Returns its whole length, or 0 if the
 /// path is not that of this shard.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_split_prefix(
+pub unsafe extern "C-unwind" fn llama_split_prefix(
     split_prefix: *mut c_char,
     maxlen: usize,
     split_path: *const c_char,

@@ -110,28 +110,36 @@ unsafe fn restore_file(
 
 /// The number of bytes that `llama_state_get_data` would write now.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_get_size(ctx: *mut llama_context) -> usize {
+pub unsafe extern "C-unwind" fn llama_state_get_size(ctx: *mut llama_context) -> usize {
     // SAFETY: the caller's contract.
     unsafe { with_context_mut(ctx, 0, |context| context.state_len(Part::Whole)) }
 }
 
 /// Writes the memory of all sequences to a buffer. Outputs are not part of it. Returns the bytes written, or 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_get_data(ctx: *mut llama_context, dst: *mut u8, size: usize) -> usize {
+pub unsafe extern "C-unwind" fn llama_state_get_data(
+    ctx: *mut llama_context,
+    dst: *mut u8,
+    size: usize,
+) -> usize {
     // SAFETY: the caller's contract.
     unsafe { save(ctx, Part::Whole, dst, size) }
 }
 
 /// Replaces the memory with a saved one. Returns the bytes read, or 0 and changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_set_data(ctx: *mut llama_context, src: *const u8, size: usize) -> usize {
+pub unsafe extern "C-unwind" fn llama_state_set_data(
+    ctx: *mut llama_context,
+    src: *const u8,
+    size: usize,
+) -> usize {
     // SAFETY: the caller's contract.
     unsafe { restore(ctx, Part::Whole, src, size) }
 }
 
 /// Writes the memory and the caller's tokens to a file, which appears whole or not at all.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_save_file(
+pub unsafe extern "C-unwind" fn llama_state_save_file(
     ctx: *mut llama_context,
     path_session: *const c_char,
     tokens: *const llama_token,
@@ -149,7 +157,7 @@ pub unsafe extern "C" fn llama_state_save_file(
 
 /// Replaces the memory with that in a file, and gives the file's tokens. A file that is refused changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_load_file(
+pub unsafe extern "C-unwind" fn llama_state_load_file(
     ctx: *mut llama_context,
     path_session: *const c_char,
     tokens_out: *mut llama_token,
@@ -168,14 +176,17 @@ pub unsafe extern "C" fn llama_state_load_file(
 
 /// The number of bytes that `llama_state_seq_get_data` would write now, or 0 if there is no such sequence.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_get_size(ctx: *mut llama_context, seq_id: llama_seq_id) -> usize {
+pub unsafe extern "C-unwind" fn llama_state_seq_get_size(
+    ctx: *mut llama_context,
+    seq_id: llama_seq_id,
+) -> usize {
     // SAFETY: the caller's contract.
     unsafe { llama_state_seq_get_size_ext(ctx, seq_id, LLAMA_STATE_SEQ_FLAGS_NONE) }
 }
 
 /// Writes one sequence, or with -1 all, to a buffer. Returns the bytes written, or 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_get_data(
+pub unsafe extern "C-unwind" fn llama_state_seq_get_data(
     ctx: *mut llama_context,
     dst: *mut u8,
     size: usize,
@@ -187,7 +198,7 @@ pub unsafe extern "C" fn llama_state_seq_get_data(
 
 /// Replaces a sequence with a saved one, whatever id that had. Returns the bytes read, or 0 and changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_set_data(
+pub unsafe extern "C-unwind" fn llama_state_seq_set_data(
     ctx: *mut llama_context,
     src: *const u8,
     size: usize,
@@ -199,7 +210,7 @@ pub unsafe extern "C" fn llama_state_seq_set_data(
 
 /// `llama_state_seq_get_size` with flags.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_get_size_ext(
+pub unsafe extern "C-unwind" fn llama_state_seq_get_size_ext(
     ctx: *mut llama_context,
     seq_id: llama_seq_id,
     flags: llama_state_seq_flags,
@@ -210,7 +221,7 @@ pub unsafe extern "C" fn llama_state_seq_get_size_ext(
 
 /// `llama_state_seq_get_data` with flags.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_get_data_ext(
+pub unsafe extern "C-unwind" fn llama_state_seq_get_data_ext(
     ctx: *mut llama_context,
     dst: *mut u8,
     size: usize,
@@ -223,7 +234,7 @@ pub unsafe extern "C" fn llama_state_seq_get_data_ext(
 
 /// `llama_state_seq_set_data` with the flags that the state was saved with.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_set_data_ext(
+pub unsafe extern "C-unwind" fn llama_state_seq_set_data_ext(
     ctx: *mut llama_context,
     src: *const u8,
     size: usize,
@@ -236,7 +247,7 @@ pub unsafe extern "C" fn llama_state_seq_set_data_ext(
 
 /// Writes one sequence and the caller's tokens to a file, which appears whole or not at all. Returns its size, or 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_save_file(
+pub unsafe extern "C-unwind" fn llama_state_seq_save_file(
     ctx: *mut llama_context,
     filepath: *const c_char,
     seq_id: llama_seq_id,
@@ -255,7 +266,7 @@ pub unsafe extern "C" fn llama_state_seq_save_file(
 /// Replaces a sequence with that in a file, and gives the file's tokens. If `tokens_out` is NULL it only counts
 /// them. Returns the bytes read, or 0. A file that is refused changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_state_seq_load_file(
+pub unsafe extern "C-unwind" fn llama_state_seq_load_file(
     ctx: *mut llama_context,
     filepath: *const c_char,
     dest_seq_id: llama_seq_id,

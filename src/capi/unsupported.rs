@@ -18,7 +18,7 @@ use super::model::llama_model;
 
 /// Says whether a tensor is to be trained.
 pub type llama_opt_param_filter =
-    Option<unsafe extern "C" fn(tensor: *const ggml_tensor, userdata: *mut c_void) -> bool>;
+    Option<unsafe extern "C-unwind" fn(tensor: *const ggml_tensor, userdata: *mut c_void) -> bool>;
 
 /// The settings of `llama_opt_init`.
 #[repr(C)]
@@ -33,13 +33,16 @@ pub struct llama_opt_params {
 
 /// The filter that takes every tensor.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_opt_param_filter_all(tensor: *const ggml_tensor, userdata: *mut c_void) -> bool {
+pub extern "C-unwind" fn llama_opt_param_filter_all(
+    tensor: *const ggml_tensor,
+    userdata: *mut c_void,
+) -> bool {
     true
 }
 
 /// Unsupported: logs an error.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_opt_init(
+pub extern "C-unwind" fn llama_opt_init(
     lctx: *mut llama_context,
     model: *mut llama_model,
     lopt_params: llama_opt_params,
@@ -49,7 +52,7 @@ pub extern "C" fn llama_opt_init(
 
 /// Unsupported: logs an error.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_opt_epoch(
+pub extern "C-unwind" fn llama_opt_epoch(
     lctx: *mut llama_context,
     dataset: ggml_opt_dataset_t,
     result_train: ggml_opt_result_t,
@@ -76,30 +79,32 @@ pub enum llama_dflash_variant {
 
 /// Always LLAMA_DFLASH_VARIANT_NONE: draft heads are unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_dflash_variant(model: *const llama_model) -> CEnum<llama_dflash_variant> {
+pub extern "C-unwind" fn llama_model_dflash_variant(
+    model: *const llama_model,
+) -> CEnum<llama_dflash_variant> {
     llama_dflash_variant::LLAMA_DFLASH_VARIANT_NONE.into()
 }
 
 /// Always 0: draft heads are unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_dflash_selector_top_k(model: *const llama_model) -> i32 {
+pub extern "C-unwind" fn llama_model_dflash_selector_top_k(model: *const llama_model) -> i32 {
     0
 }
 
 /// Always 0: draft heads are unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_n_layer_nextn(model: *const llama_model) -> i32 {
+pub extern "C-unwind" fn llama_model_n_layer_nextn(model: *const llama_model) -> i32 {
     0
 }
 
 /// Always NULL: draft heads are unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_target_layer_ids(model: *const llama_model) -> *const i32 {
+pub extern "C-unwind" fn llama_model_target_layer_ids(model: *const llama_model) -> *const i32 {
     null()
 }
 
 /// Always 0: draft heads are unsupported.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_target_layer_ids_n(model: *const llama_model) -> u32 {
+pub extern "C-unwind" fn llama_model_target_layer_ids_n(model: *const llama_model) -> u32 {
     0
 }

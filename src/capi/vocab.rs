@@ -86,7 +86,7 @@ unsafe fn special(vocab: *const llama_vocab, role: fn(&Specials) -> Option<i32>)
 
 /// Which kind of tokenizer the vocabulary has.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_type(vocab: *const llama_vocab) -> CEnum<llama_vocab_type> {
+pub unsafe extern "C-unwind" fn llama_vocab_type(vocab: *const llama_vocab) -> CEnum<llama_vocab_type> {
     use llama_vocab_type::*;
     // SAFETY: the caller's contract.
     CEnum::from(match unsafe { with_vocab(vocab, Kind::None, |vocab| Ok(vocab.kind())) } {
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn llama_vocab_type(vocab: *const llama_vocab) -> CEnum<ll
 /// The tokens that the model's authors say must never be sampled. Their number goes to `n_suppress_tokens`
 /// unless that is NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_suppress_tokens(
+pub unsafe extern "C-unwind" fn llama_vocab_get_suppress_tokens(
     vocab: *const llama_vocab,
     n_suppress_tokens: *mut i32,
 ) -> *const llama_token {
@@ -121,14 +121,14 @@ pub unsafe extern "C" fn llama_vocab_get_suppress_tokens(
 
 /// How many tokens there are; ids count from 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_n_tokens(vocab: *const llama_vocab) -> i32 {
+pub unsafe extern "C-unwind" fn llama_vocab_n_tokens(vocab: *const llama_vocab) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, 0, |vocab| Ok(vocab.len() as i32)) }
 }
 
 /// The token as the model's file spells it, or an empty string for a bad id. Never NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_text(
+pub unsafe extern "C-unwind" fn llama_vocab_get_text(
     vocab: *const llama_vocab,
     token: llama_token,
 ) -> *const c_char {
@@ -138,14 +138,14 @@ pub unsafe extern "C" fn llama_vocab_get_text(
 
 /// The token's score in the tokenizer's model, or 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_score(vocab: *const llama_vocab, token: llama_token) -> f32 {
+pub unsafe extern "C-unwind" fn llama_vocab_get_score(vocab: *const llama_vocab, token: llama_token) -> f32 {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, 0.0, |vocab| Ok(vocab.score(check_token(vocab, token)?))) }
 }
 
 /// The token's attribute bits; none for a bad id.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_attr(
+pub unsafe extern "C-unwind" fn llama_vocab_get_attr(
     vocab: *const llama_vocab,
     token: llama_token,
 ) -> CEnum<llama_token_attr> {
@@ -157,126 +157,129 @@ pub unsafe extern "C" fn llama_vocab_get_attr(
 
 /// Whether generation should stop at this token.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_is_eog(vocab: *const llama_vocab, token: llama_token) -> bool {
+pub unsafe extern "C-unwind" fn llama_vocab_is_eog(vocab: *const llama_vocab, token: llama_token) -> bool {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, false, |vocab| Ok(vocab.is_eog(token))) }
 }
 
 /// Whether the token is markup rather than text.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_is_control(vocab: *const llama_vocab, token: llama_token) -> bool {
+pub unsafe extern "C-unwind" fn llama_vocab_is_control(
+    vocab: *const llama_vocab,
+    token: llama_token,
+) -> bool {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, false, |vocab| Ok(vocab.is_control(token))) }
 }
 
 /// Whether the model expects the BOS token before its text.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_add_bos(vocab: *const llama_vocab) -> bool {
+pub unsafe extern "C-unwind" fn llama_vocab_get_add_bos(vocab: *const llama_vocab) -> bool {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, false, |vocab| Ok(vocab.adds_bos())) }
 }
 
 /// Whether the model expects the EOS token after its text.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_add_eos(vocab: *const llama_vocab) -> bool {
+pub unsafe extern "C-unwind" fn llama_vocab_get_add_eos(vocab: *const llama_vocab) -> bool {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, false, |vocab| Ok(vocab.adds_eos())) }
 }
 
 /// Whether the model expects the separator between two texts.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_get_add_sep(vocab: *const llama_vocab) -> bool {
+pub unsafe extern "C-unwind" fn llama_vocab_get_add_sep(vocab: *const llama_vocab) -> bool {
     // SAFETY: the caller's contract.
     unsafe { with_vocab(vocab, false, |vocab| Ok(vocab.adds_sep())) }
 }
 
 /// The token that begins a text. This and the other roles are `LLAMA_TOKEN_NULL` where no token has them.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_bos(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_bos(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.bos) }
 }
 
 /// The token that ends a text.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_eos(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_eos(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.eos) }
 }
 
 /// The token that ends a speaker's turn.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_eot(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_eot(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.eot) }
 }
 
 /// The token between two texts.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_sep(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_sep(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.sep) }
 }
 
 /// The token of a newline.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_nl(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_nl(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.newline) }
 }
 
 /// The token that fills up a short text.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_pad(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_pad(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.pad) }
 }
 
 /// The token that stands for one to be guessed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_mask(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_mask(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.mask) }
 }
 
 /// In a fill-in-the-middle prompt, the token that opens the text before the gap.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_fim_pre(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_fim_pre(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.fim_prefix) }
 }
 
 /// In a fill-in-the-middle prompt, the token that opens the text after the gap.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_fim_suf(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_fim_suf(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.fim_suffix) }
 }
 
 /// In a fill-in-the-middle prompt, the token that opens the gap.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_fim_mid(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_fim_mid(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.fim_middle) }
 }
 
 /// In a fill-in-the-middle prompt, the padding.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_fim_pad(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_fim_pad(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.fim_pad) }
 }
 
 /// In a fill-in-the-middle prompt, the token before the repository's name.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_fim_rep(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_fim_rep(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.fim_repo) }
 }
 
 /// In a fill-in-the-middle prompt, the token between files.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_vocab_fim_sep(vocab: *const llama_vocab) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_vocab_fim_sep(vocab: *const llama_vocab) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { special(vocab, |specials| specials.fim_sep) }
 }

@@ -33,7 +33,7 @@ fn copy_if_it_fits<T: Copy>(items: &[T], buffer: &mut [T]) -> i32 {
 /// Returns the number of tokens, negated if it exceeds `n_tokens_max`; `INT32_MIN` for a text over 512 MiB, or
 /// one that memory does not suffice for; 0 for bad arguments.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_tokenize(
+pub unsafe extern "C-unwind" fn llama_tokenize(
     vocab: *const llama_vocab,
     text: *const c_char,
     text_len: i32,
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn llama_tokenize(
 ///
 /// Returns the number of bytes, negated if it exceeds `length`; 0 for a bad id.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_token_to_piece(
+pub unsafe extern "C-unwind" fn llama_token_to_piece(
     vocab: *const llama_vocab,
     token: llama_token,
     buf: *mut c_char,
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn llama_token_to_piece(
 ///
 /// Returns the number of bytes, or the size that `text` needs, negated.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_detokenize(
+pub unsafe extern "C-unwind" fn llama_detokenize(
     vocab: *const llama_vocab,
     tokens: *const llama_token,
     n_tokens: i32,

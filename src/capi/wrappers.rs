@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use super::context::{llama_context, set, with_context};
-use super::guard::{guard, report};
+use super::guard::{call_host, guard, report};
 use super::memory::llama_memory_t;
 use super::pointers::{borrow_mut, text};
 use super::types::{llama_pos, llama_seq_id};
@@ -11,12 +11,13 @@ use crate::context::BatchRules;
 use crate::memory::Memory;
 
 /// Is told that a cell of the cache holds a token of a sequence.
-pub type llama_rs_cell_callback =
-    Option<unsafe extern "C" fn(cell: i32, pos: llama_pos, seq_id: llama_seq_id, user_data: *mut c_void)>;
+pub type llama_rs_cell_callback = Option<
+    unsafe extern "C-unwind" fn(cell: i32, pos: llama_pos, seq_id: llama_seq_id, user_data: *mut c_void),
+>;
 
 /// Reports a wrapper's own error as the library reports its own: to the log and to `llama_rs_last_error`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_report_error(cause: *const c_char) {
+pub unsafe extern "C-unwind" fn llama_rs_report_error(cause: *const c_char) {
     // SAFETY: the caller's contract.
     guard((), || unsafe { text(cause, "the cause") }.map(|cause| report(&String::from_utf8_lossy(cause))));
 }
@@ -25,14 +26,18 @@ pub unsafe extern "C" fn llama_rs_report_error(cause: *const c_char) {
 /// `any_sequence`, a unified cache takes every id below `llama_max_parallel_sequences`, whatever `n_seq_max` is.
 /// Models with a recurrent state keep the strict rules.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_set_batch_rules(ctx: *mut llama_context, gaps: bool, any_sequence: bool) {
+pub unsafe extern "C-unwind" fn llama_rs_set_batch_rules(
+    ctx: *mut llama_context,
+    gaps: bool,
+    any_sequence: bool,
+) {
     // SAFETY: the caller's contract.
     unsafe { set(ctx, |context| context.set_batch_rules(BatchRules { gaps, any_sequence })) }
 }
 
 /// Calls `visit` for each cell in use, in ascending order, and once for each sequence that the cell belongs to.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_memory_visit(
+pub unsafe extern "C-unwind" fn llama_rs_memory_visit(
     mem: llama_memory_t,
     visit: llama_rs_cell_callback,
     user_data: *mut c_void,
@@ -50,15 +55,17 @@ pub unsafe extern "C" fn llama_rs_memory_visit(
         }
         drop(ledger);
         tokens.sort_unstable();
-        // SAFETY: the caller gave this function and its data.
-        tokens.into_iter().for_each(|(cell, pos, sequence)| unsafe { visit(cell, pos, sequence, user_data) });
+        for (cell, pos, sequence) in tokens {
+            // SAFETY: the caller gave this function and its data.
+            call_host(|| unsafe { visit(cell, pos, sequence, user_data) });
+        }
         Ok(())
     });
 }
 
 /// The bytes that a context needs for its model's weights, for a full cache, and for computing. False on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_context_bytes(
+pub unsafe extern "C-unwind" fn llama_rs_context_bytes(
     ctx: *const llama_context,
     weights: *mut usize,
     cache: *mut usize,

@@ -44,7 +44,7 @@ pub struct MemoryUse {
 pub struct Context {
     pub mode: Mode,
     pub perf: Perf,
-    pub abort: Option<AbortCallback>,
+    pub abort: AbortCallback,
     model: Arc<Model>,
     sizes: Sizes,
     flash_attention: bool,
@@ -73,7 +73,7 @@ impl Context {
         let context = Self {
             mode,
             perf: Perf::default(),
-            abort: None,
+            abort: Box::new(|| false),
             sizes,
             flash_attention: options.flash_attention,
             rules: BatchRules::default(),
@@ -219,8 +219,7 @@ impl Context {
     fn process(&mut self, batch: &Batch, run: impl FnOnce(&mut Engine, Request) -> Result<()>) -> Result<()> {
         let (began, limits) = (micros(), self.limits());
         let engine = self.engine.as_mut().ok_or_else(no_weights)?;
-        let abort = &mut || self.abort.as_mut().is_some_and(|abort| abort());
-        run(engine, Request { batch, mode: self.mode, limits, abort })?;
+        run(engine, Request { batch, mode: self.mode, limits, abort: &mut self.abort })?;
         self.perf.record(batch.entries().len(), began);
         Ok(())
     }

@@ -85,7 +85,7 @@ impl Walk {
 
     /// What stays of an aborted batch is the start of each sequence's part.
     fn abort(&mut self, sequence: usize) {
-        unsafe extern "C" fn count_down(left: *mut c_void) -> bool {
+        unsafe extern "C-unwind" fn count_down(left: *mut c_void) -> bool {
             let left = unsafe { &mut *left.cast::<isize>() };
             *left -= 1;
             *left < 0

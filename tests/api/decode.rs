@@ -139,7 +139,7 @@ fn without_a_causal_mask_a_batch_may_exceed_n_ubatch() {
 #[test]
 fn an_abort_keeps_the_passes_that_finished() {
     struct Watch(llama_memory_t, Cell<bool>);
-    unsafe extern "C" fn stop_in_third_pass(data: *mut c_void) -> bool {
+    unsafe extern "C-unwind" fn stop_in_third_pass(data: *mut c_void) -> bool {
         let Watch(memory, removed) = unsafe { &*data.cast::<Watch>() };
         removed.set(removed.get() || unsafe { llama_memory_seq_rm(*memory, 0, -1, -1) });
         unsafe { llama_memory_seq_pos_max(*memory, 0) >= 8 }

@@ -124,7 +124,7 @@ struct Progress {
     stop_at: f32,
 }
 
-unsafe extern "C" fn record(progress: f32, data: *mut c_void) -> bool {
+unsafe extern "C-unwind" fn record(progress: f32, data: *mut c_void) -> bool {
     let record = unsafe { &mut *data.cast::<Progress>() };
     record.seen.push(progress);
     progress < record.stop_at

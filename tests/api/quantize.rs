@@ -193,7 +193,7 @@ fn no_file_of_the_input_is_replaced() {
 #[test]
 fn nothing_has_a_name_until_the_end_and_cancelling_leaves_nothing() {
     struct Seen<'a>(&'a Path, Vec<(f32, usize)>);
-    unsafe extern "C" fn progress(done: f32, seen: *mut c_void) -> bool {
+    unsafe extern "C-unwind" fn progress(done: f32, seen: *mut c_void) -> bool {
         let Seen(folder, calls) = unsafe { &mut *seen.cast::<Seen>() };
         calls.push((done, names_in(folder).len()));
         calls.len() < 2

@@ -15,7 +15,7 @@ use crate::support::{Random, seeds, without_panics};
 
 /// Runs `work` with a callback that aborts when it has been asked this often.
 fn aborting<T>(session: &Session, questions: usize, work: impl FnOnce() -> T) -> T {
-    unsafe extern "C" fn count_down(data: *mut c_void) -> bool {
+    unsafe extern "C-unwind" fn count_down(data: *mut c_void) -> bool {
         let left = unsafe { &*data.cast::<Cell<usize>>() };
         left.replace(left.get().saturating_sub(1)) == 0
     }

@@ -23,7 +23,7 @@ struct Breakdown {
     not(target_arch = "aarch64"),
     unsafe(export_name = "_Z26llama_get_memory_breakdownPK13llama_context")
 )]
-unsafe extern "C" fn memory_breakdown(result: *mut CxxMap, ctx: *const llama_context) -> *mut CxxMap {
+unsafe extern "C-unwind" fn memory_breakdown(result: *mut CxxMap, ctx: *const llama_context) -> *mut CxxMap {
     let entry = guard(None, || {
         // SAFETY: the caller's contract.
         let used = unsafe { borrow(ctx, "ctx") }?.context.memory_use();
@@ -39,18 +39,18 @@ unsafe extern "C" fn memory_breakdown(result: *mut CxxMap, ctx: *const llama_con
 #[cfg(target_arch = "aarch64")]
 #[unsafe(export_name = "_Z26llama_get_memory_breakdownPK13llama_context")]
 #[unsafe(naked)]
-unsafe extern "C" fn memory_breakdown_into_x8(ctx: *const llama_context) {
+unsafe extern "C-unwind" fn memory_breakdown_into_x8(ctx: *const llama_context) {
     std::arch::naked_asm!("mov x1, x0", "mov x0, x8", "b {}", sym memory_breakdown);
 }
 
 /// Empty: the cache is in no ggml tensor.
 #[unsafe(export_name = "_Z24llama_memory_get_tensorsP14llama_memory_i")]
-extern "C" fn memory_tensors(_memory: *mut c_void) -> EmptyVector {
+extern "C-unwind" fn memory_tensors(_memory: *mut c_void) -> EmptyVector {
     EmptyVector::default()
 }
 
 /// Empty: the cache is in no ggml buffer.
 #[unsafe(export_name = "_Z24llama_memory_get_buffersP14llama_memory_i")]
-extern "C" fn memory_buffers(_memory: *mut c_void) -> EmptyVector {
+extern "C-unwind" fn memory_buffers(_memory: *mut c_void) -> EmptyVector {
     EmptyVector::default()
 }

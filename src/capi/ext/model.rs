@@ -13,20 +13,20 @@ use crate::error::Result;
 use crate::model::Model;
 
 #[unsafe(export_name = "_Z20llama_model_n_expertPK11llama_model")]
-unsafe extern "C" fn n_expert(model: *const llama_model) -> i32 {
+unsafe extern "C-unwind" fn n_expert(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.n_expert as i32) }
 }
 
 #[unsafe(export_name = "_Z24llama_model_set_attn_rotP11llama_modelb")]
-unsafe extern "C" fn set_attn_rot(model: *mut llama_model, value: bool) {
+unsafe extern "C-unwind" fn set_attn_rot(model: *mut llama_model, value: bool) {
     // SAFETY: the caller's contract.
     unsafe { query(model, (), |loaded| loaded.rotate_cache.store(value, Ordering::Relaxed)) }
 }
 
 /// Writes every token's embedding, unless `out` is null. Returns the number of floats, or 0 on failure.
 #[unsafe(export_name = "_Z24llama_model_get_tok_embdPK11llama_modelPf")]
-unsafe extern "C" fn token_embeddings(model: *const llama_model, out: *mut f32) -> u32 {
+unsafe extern "C-unwind" fn token_embeddings(model: *const llama_model, out: *mut f32) -> u32 {
     guard(0, || {
         // SAFETY: the caller's contract.
         let model = &unsafe { borrow(model, "model") }?.model;
@@ -41,7 +41,7 @@ unsafe extern "C" fn token_embeddings(model: *const llama_model, out: *mut f32) 
 
 /// Writes the embeddings of some tokens. Returns the number of floats, or 0 on failure.
 #[unsafe(export_name = "_Z29llama_model_get_tok_embd_rowsPK11llama_modelPKijPf")]
-unsafe extern "C" fn token_embedding_rows(
+unsafe extern "C-unwind" fn token_embedding_rows(
     model: *const llama_model,
     tokens: *const llama_token,
     n_tokens: u32,
@@ -76,26 +76,26 @@ unsafe fn write_embeddings(
 // The CPU does not count as a device, and no family that can be loaded has the other features below.
 
 #[unsafe(export_name = "_Z21llama_model_n_devicesPK11llama_model")]
-extern "C" fn n_devices(_model: *const llama_model) -> i32 {
+extern "C-unwind" fn n_devices(_model: *const llama_model) -> i32 {
     0
 }
 
 #[unsafe(export_name = "_Z22llama_model_get_devicePK11llama_modeli")]
-extern "C" fn device(_model: *const llama_model, _index: i32) -> ggml_backend_dev_t {
+extern "C-unwind" fn device(_model: *const llama_model, _index: i32) -> ggml_backend_dev_t {
     null_mut()
 }
 
 #[unsafe(export_name = "_Z26llama_model_decision_labelPK11llama_modelj")]
-extern "C" fn decision_label(_model: *const llama_model, _index: u32) -> *const c_char {
+extern "C-unwind" fn decision_label(_model: *const llama_model, _index: u32) -> *const c_char {
     null()
 }
 
 #[unsafe(export_name = "_Z26llama_model_n_tokens_delayPK11llama_model")]
-extern "C" fn n_tokens_delay(_model: *const llama_model) -> u32 {
+extern "C-unwind" fn n_tokens_delay(_model: *const llama_model) -> u32 {
     0
 }
 
 #[unsafe(export_name = "_Z36llama_model_classifier_free_guidancePK11llama_model")]
-extern "C" fn classifier_free_guidance(_model: *const llama_model) -> bool {
+extern "C-unwind" fn classifier_free_guidance(_model: *const llama_model) -> bool {
     false
 }

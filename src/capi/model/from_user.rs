@@ -7,19 +7,19 @@ use super::llama_model;
 use super::load::load;
 use super::params::llama_model_params;
 use crate::capi::ggml::{ggml_tensor, gguf_context};
-use crate::capi::guard::guard;
+use crate::capi::guard::{call_host, guard_catching, is_unwinding};
 use crate::capi::host_ggml;
 use crate::quant::TensorType;
 use crate::source::{Header, Keys, Source};
 
 /// Fills a tensor, whose name, type and shape are set, for instance with `ggml_backend_tensor_set`.
 pub type llama_model_set_tensor_data_t =
-    Option<unsafe extern "C" fn(tensor: *mut ggml_tensor, userdata: *mut c_void)>;
+    Option<unsafe extern "C-unwind" fn(tensor: *mut ggml_tensor, userdata: *mut c_void)>;
 
 /// Makes a model from metadata. `set_tensor_data` is asked for each weight and bias, and for any other tensor that
 /// the metadata lists. A tensor is F32 unless it is listed with another type. Needs llama.cpp's ggml in the program.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_init_from_user(
+pub unsafe extern "C-unwind" fn llama_model_init_from_user(
     metadata: *mut gguf_context,
     set_tensor_data: llama_model_set_tensor_data_t,
     set_tensor_data_ud: *mut c_void,
@@ -31,12 +31,16 @@ pub unsafe extern "C" fn llama_model_init_from_user(
             _ if !wants_data => Ok(()),
             // SAFETY: the memory is the tensor's own pages, and the caller gave this callback with this data.
             Some(set) => unsafe {
-                host_ggml::lend_tensor(tensor, memory, |lent| set(lent, set_tensor_data_ud))
+                host_ggml::lend_tensor(tensor, memory, |lent| {
+                    _ = call_host(|| set(lent, set_tensor_data_ud))
+                })?;
+                ensure!(!is_unwinding(), "set_tensor_data did not return");
+                Ok(())
             },
             None => Err(invalid!("set_tensor_data is NULL")),
         })
     };
-    guard(null_mut(), || {
+    guard_catching(null_mut(), || {
         // SAFETY: the caller's contract.
         let header = unsafe { host_ggml::gguf_header(metadata) }?;
         let Header { metadata, entries, .. } = Header::parse(&header)?;

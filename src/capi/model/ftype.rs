@@ -129,6 +129,6 @@ pub(super) fn of(source: &Source) -> CEnum<llama_ftype> {
 
 /// The name of a file type, such as "Q4_K - Medium". Never NULL.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_ftype_name(ftype: CEnum<llama_ftype>) -> *const c_char {
+pub extern "C-unwind" fn llama_ftype_name(ftype: CEnum<llama_ftype>) -> *const c_char {
     name(ftype).as_ptr()
 }

@@ -9,7 +9,7 @@ use libc::FILE;
 
 use super::params::llama_model_params;
 use super::{describe, ftype, llama_model, overrides};
-use crate::capi::guard::guard;
+use crate::capi::guard::{call_host, guard_catching};
 use crate::capi::meta_text::MetaText;
 use crate::capi::pointers::{c_string, hand_over, path, slice};
 use crate::capi::vocab::llama_vocab;
@@ -26,7 +26,7 @@ pub(super) unsafe fn load(
     missing: Option<Missing>,
     open: impl FnOnce(Access) -> Result<Source>,
 ) -> *mut llama_model {
-    guard(null_mut(), || {
+    guard_catching(null_mut(), || {
         let (load_start_us, access) = (clock::micros(), params.access()?);
         let mut source = open(access)?;
         let meta = MetaText::new(&source.metadata);
@@ -88,7 +88,8 @@ unsafe fn progress_reporter(params: &llama_model_params) -> impl FnMut(f32) -> b
     move |progress| {
         if let Some(callback) = params.progress_callback {
             // SAFETY: the caller gave this callback together with this data.
-            return unsafe { callback(progress, params.progress_callback_user_data) };
+            return call_host(|| unsafe { callback(progress, params.progress_callback_user_data) })
+                == Some(true);
         }
         let percent = (100.0 * progress) as u32;
         if percent > shown {
@@ -102,7 +103,7 @@ unsafe fn progress_reporter(params: &llama_model_params) -> impl FnMut(f32) -> b
 /// Loads a GGUF file, any one of a model's shards, a folder that holds such a model, or a Hugging Face folder
 /// (config.json, tokenizer.json and safetensors). On failure it returns NULL and logs the cause.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_load_from_file(
+pub unsafe extern "C-unwind" fn llama_model_load_from_file(
     path_model: *const c_char,
     params: llama_model_params,
 ) -> *mut llama_model {
@@ -113,7 +114,7 @@ pub unsafe extern "C" fn llama_model_load_from_file(
 /// Loads the GGUF that starts at a stream's position, which may lie inside a larger file.
 /// The stream stays the caller's, and may be closed once this returns.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_load_from_file_ptr(
+pub unsafe extern "C-unwind" fn llama_model_load_from_file_ptr(
     file: *mut FILE,
     params: llama_model_params,
 ) -> *mut llama_model {
@@ -123,7 +124,7 @@ pub unsafe extern "C" fn llama_model_load_from_file_ptr(
 
 /// Loads a model from its shards, which may have any names.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_load_from_splits(
+pub unsafe extern "C-unwind" fn llama_model_load_from_splits(
     paths: *mut *const c_char,
     n_paths: usize,
     params: llama_model_params,

@@ -32,7 +32,7 @@ pub enum llama_model_meta_key {
 
 /// The name of a key, or NULL for an unknown one.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_meta_key_str(key: CEnum<llama_model_meta_key>) -> *const c_char {
+pub extern "C-unwind" fn llama_model_meta_key_str(key: CEnum<llama_model_meta_key>) -> *const c_char {
     let Ok(key) = key.get() else { return null() };
     let name = match key {
         LLAMA_MODEL_META_KEY_SAMPLING_SEQUENCE => c"general.sampling.sequence",
@@ -53,7 +53,7 @@ pub extern "C" fn llama_model_meta_key_str(key: CEnum<llama_model_meta_key>) -> 
 
 /// The number of keys whose value is no array.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_meta_count(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_meta_count(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     guard(0, || Ok(unsafe { borrow(model, "model") }?.meta.count()))
 }
@@ -61,7 +61,7 @@ pub unsafe extern "C" fn llama_model_meta_count(model: *const llama_model) -> i3
 /// Copies a key's value as text, as `snprintf` does. Returns its whole length, or -1 and an empty string if the
 /// key is absent or its value is an array.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_meta_val_str(
+pub unsafe extern "C-unwind" fn llama_model_meta_val_str(
     model: *const llama_model,
     key: *const c_char,
     buf: *mut c_char,
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn llama_model_meta_val_str(
 
 /// Copies the name of key `i`. Returns as `llama_model_meta_val_str` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_meta_key_by_index(
+pub unsafe extern "C-unwind" fn llama_model_meta_key_by_index(
     model: *const llama_model,
     i: i32,
     buf: *mut c_char,
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn llama_model_meta_key_by_index(
 
 /// Copies the value of key `i`. Returns as `llama_model_meta_val_str` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_meta_val_str_by_index(
+pub unsafe extern "C-unwind" fn llama_model_meta_val_str_by_index(
     model: *const llama_model,
     i: i32,
     buf: *mut c_char,
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn llama_model_meta_val_str_by_index(
 
 /// The length of an array of strings, or -1. Only the arrays named `tokenizer.tts_dict...` are kept.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_meta_arr_n(model: *const llama_model, key: *const c_char) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_meta_arr_n(model: *const llama_model, key: *const c_char) -> i32 {
     guard(-1, || {
         // SAFETY: the caller's contract.
         Ok(unsafe { borrow(model, "model")?.meta.array(key) }?.map_or(-1, |array| array.len() as i32))
@@ -106,7 +106,7 @@ pub unsafe extern "C" fn llama_model_meta_arr_n(model: *const llama_model, key: 
 
 /// Element `i` of such an array, or NULL. It lives as long as the model.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_meta_arr_str(
+pub unsafe extern "C-unwind" fn llama_model_meta_arr_str(
     model: *const llama_model,
     key: *const c_char,
     i: i32,
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn llama_model_meta_arr_str(
 
 /// Copies the architecture, size and file type, such as "qwen3 0.6B Q4_0", as `snprintf` does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_desc(
+pub unsafe extern "C-unwind" fn llama_model_desc(
     model: *const llama_model,
     buf: *mut c_char,
     buf_size: usize,
@@ -131,7 +131,7 @@ pub unsafe extern "C" fn llama_model_desc(
 
 /// The chat template of this name, or the default one for a NULL name. NULL if the model has none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_chat_template(
+pub unsafe extern "C-unwind" fn llama_model_chat_template(
     model: *const llama_model,
     name: *const c_char,
 ) -> *const c_char {

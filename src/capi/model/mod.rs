@@ -55,7 +55,7 @@ pub(super) unsafe fn query<T>(
 
 /// Frees a model, its vocabulary and the adapters that were loaded for it. NULL is ignored.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_free(model: *mut llama_model) {
+pub unsafe extern "C-unwind" fn llama_model_free(model: *mut llama_model) {
     guard((), || {
         super::adapter::free_all_of(model);
         // SAFETY: the caller's contract.

@@ -53,7 +53,7 @@ pub enum llama_lazy_mode {
 
 /// Is told how much of a model has loaded, from 0 to 1. Returning false cancels the load.
 pub type llama_progress_callback =
-    Option<unsafe extern "C" fn(progress: f32, user_data: *mut c_void) -> bool>;
+    Option<unsafe extern "C-unwind" fn(progress: f32, user_data: *mut c_void) -> bool>;
 
 /// Places the tensors whose names match a pattern. Has no effect.
 #[repr(C)]
@@ -104,7 +104,7 @@ impl llama_model_params {
 
 /// The usual way to load a model.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_model_default_params() -> llama_model_params {
+pub extern "C-unwind" fn llama_model_default_params() -> llama_model_params {
     llama_model_params {
         devices: null_mut(),
         tensor_buft_overrides: null(),
@@ -137,14 +137,14 @@ const LOAD_MODE_NAMES: [(llama_load_mode, &CStr); 6] = [
 
 /// The name of a load mode, or "unknown".
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_load_mode_name(load_mode: CEnum<llama_load_mode>) -> *const c_char {
+pub extern "C-unwind" fn llama_load_mode_name(load_mode: CEnum<llama_load_mode>) -> *const c_char {
     let known = LOAD_MODE_NAMES.iter().find(|&&(mode, _)| load_mode == mode.into());
     known.map_or(c"unknown", |&(_, name)| name).as_ptr()
 }
 
 /// The load mode of a name. Any other text is logged as an error and gives LLAMA_LOAD_MODE_AUTO.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_load_mode_from_str(str: *const c_char) -> CEnum<llama_load_mode> {
+pub unsafe extern "C-unwind" fn llama_load_mode_from_str(str: *const c_char) -> CEnum<llama_load_mode> {
     guard(LLAMA_LOAD_MODE_AUTO.into(), || {
         // SAFETY: the caller's contract.
         let wanted = unsafe { text(str, "str") }?;

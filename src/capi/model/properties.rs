@@ -44,84 +44,84 @@ fn rope_type(config: &Config) -> llama_rope_type {
 
 /// The vocabulary, which lives as long as the model.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_get_vocab(model: *const llama_model) -> *const llama_vocab {
+pub unsafe extern "C-unwind" fn llama_model_get_vocab(model: *const llama_model) -> *const llama_vocab {
     // SAFETY: the caller's contract.
     unsafe { query(model, null(), |loaded| &raw const loaded.vocab) }
 }
 
 /// How positions enter attention.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_rope_type(model: *const llama_model) -> CEnum<llama_rope_type> {
+pub unsafe extern "C-unwind" fn llama_model_rope_type(model: *const llama_model) -> CEnum<llama_rope_type> {
     // SAFETY: the caller's contract.
     unsafe { query(model, LLAMA_ROPE_TYPE_NONE, |loaded| rope_type(&loaded.model.config)) }.into()
 }
 
 /// What positions were multiplied by in training.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_rope_freq_scale_train(model: *const llama_model) -> f32 {
+pub unsafe extern "C-unwind" fn llama_model_rope_freq_scale_train(model: *const llama_model) -> f32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0.0, |loaded| loaded.model.config.rope.freq_scale) }
 }
 
 /// The longest context that the model was trained for.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_ctx_train(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_ctx_train(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.n_ctx_train.load(Ordering::Relaxed) as i32) }
 }
 
 /// The width of the hidden state.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_embd(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_embd(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.n_embd as i32) }
 }
 
 /// The width of an embedding row given as input.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_embd_inp(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_embd_inp(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.n_embd_inp as i32) }
 }
 
 /// The width of an output embedding.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_embd_out(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_embd_out(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.n_embd_out as i32) }
 }
 
 /// The number of layers.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_layer(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_layer(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.n_layer as i32) }
 }
 
 /// The number of query heads in the first layer.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_head(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_head(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.first_layer().n_head as i32) }
 }
 
 /// The number of key and value heads in the first layer.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_head_kv(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_head_kv(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.first_layer().n_head_kv as i32) }
 }
 
 /// The number of scores that a classifier or reranker gives.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_cls_out(model: *const llama_model) -> u32 {
+pub unsafe extern "C-unwind" fn llama_model_n_cls_out(model: *const llama_model) -> u32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.n_cls_out as u32) }
 }
 
 /// The label of score `i`, or NULL if it has none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_cls_label(model: *const llama_model, i: u32) -> *const c_char {
+pub unsafe extern "C-unwind" fn llama_model_cls_label(model: *const llama_model, i: u32) -> *const c_char {
     // SAFETY: the caller's contract.
     unsafe {
         query(model, null(), |loaded| {
@@ -132,14 +132,14 @@ pub unsafe extern "C" fn llama_model_cls_label(model: *const llama_model, i: u32
 
 /// The type of most of the matrices.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_ftype(model: *const llama_model) -> CEnum<llama_ftype> {
+pub unsafe extern "C-unwind" fn llama_model_ftype(model: *const llama_model) -> CEnum<llama_ftype> {
     // SAFETY: the caller's contract.
     unsafe { query(model, CEnum::from_raw(0), |loaded| loaded.ftype) }
 }
 
 /// The bytes that the tensors take in the file.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_size(model: *const llama_model) -> u64 {
+pub unsafe extern "C-unwind" fn llama_model_size(model: *const llama_model) -> u64 {
     // SAFETY: the caller's contract.
     unsafe {
         query(model, 0, |loaded| loaded.model.tensors.iter().map(TensorInfo::byte_len).sum::<usize>() as u64)
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn llama_model_size(model: *const llama_model) -> u64 {
 
 /// The number of weights.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_params(model: *const llama_model) -> u64 {
+pub unsafe extern "C-unwind" fn llama_model_n_params(model: *const llama_model) -> u64 {
     // SAFETY: the caller's contract.
     unsafe {
         query(model, 0, |loaded| loaded.model.tensors.iter().map(TensorInfo::elements).sum::<usize>() as u64)
@@ -157,21 +157,21 @@ pub unsafe extern "C" fn llama_model_n_params(model: *const llama_model) -> u64 
 
 /// Whether `llama_decode` runs the model, as it does every one that can be loaded.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_has_decoder(model: *const llama_model) -> bool {
+pub unsafe extern "C-unwind" fn llama_model_has_decoder(model: *const llama_model) -> bool {
     // SAFETY: the caller's contract.
     unsafe { query(model, false, |_| true) }
 }
 
 /// The size of the sliding attention window, or 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_n_swa(model: *const llama_model) -> i32 {
+pub unsafe extern "C-unwind" fn llama_model_n_swa(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
     unsafe { query(model, 0, |loaded| loaded.model.config.memory.window.unwrap_or(0) as i32) }
 }
 
 /// Whether the model has both recurrent and attention layers.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_is_hybrid(model: *const llama_model) -> bool {
+pub unsafe extern "C-unwind" fn llama_model_is_hybrid(model: *const llama_model) -> bool {
     let is_recurrent = |layer: &LayerMemory| matches!(layer, LayerMemory::Recurrent { .. });
     // SAFETY: the caller's contract.
     unsafe { query(model, false, |loaded| loaded.model.config.memory.layers.iter().any(is_recurrent)) }
@@ -181,28 +181,28 @@ pub unsafe extern "C" fn llama_model_is_hybrid(model: *const llama_model) -> boo
 
 /// Whether `llama_encode` must run before `llama_decode`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_has_encoder(model: *const llama_model) -> bool {
+pub unsafe extern "C-unwind" fn llama_model_has_encoder(model: *const llama_model) -> bool {
     // SAFETY: the caller's contract.
     unsafe { query(model, false, |_| false) }
 }
 
 /// The token that an encoder-decoder model starts its answer with, or LLAMA_TOKEN_NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_decoder_start_token(model: *const llama_model) -> llama_token {
+pub unsafe extern "C-unwind" fn llama_model_decoder_start_token(model: *const llama_model) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { query(model, LLAMA_TOKEN_NULL, |_| LLAMA_TOKEN_NULL) }
 }
 
 /// Whether the model keeps a state of fixed size in place of a cache.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_is_recurrent(model: *const llama_model) -> bool {
+pub unsafe extern "C-unwind" fn llama_model_is_recurrent(model: *const llama_model) -> bool {
     // SAFETY: the caller's contract.
     unsafe { query(model, false, |_| false) }
 }
 
 /// Whether the model generates by diffusion.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_is_diffusion(model: *const llama_model) -> bool {
+pub unsafe extern "C-unwind" fn llama_model_is_diffusion(model: *const llama_model) -> bool {
     // SAFETY: the caller's contract.
     unsafe { query(model, false, |_| false) }
 }

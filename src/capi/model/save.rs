@@ -10,7 +10,10 @@ use crate::quantize;
 /// Writes a model as one GGUF file, with the `kv_overrides` that it was loaded with. On failure it logs the cause
 /// and leaves the path as it was. A model that was read from a pipe or a memory stream cannot be saved.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_save_to_file(model: *const llama_model, path_model: *const c_char) {
+pub unsafe extern "C-unwind" fn llama_model_save_to_file(
+    model: *const llama_model,
+    path_model: *const c_char,
+) {
     guard((), || {
         // SAFETY: the caller's contract.
         let (loaded, path) = unsafe { (borrow(model, "model")?, path(path_model, "path_model")?) };

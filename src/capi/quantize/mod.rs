@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_void};
 use std::path::Path;
 
 use self::params::llama_model_quantize_params;
-use super::guard::guard;
+use super::guard::{call_host, guard_catching};
 use super::model::params::llama_progress_callback;
 use super::pointers::{borrow, c_string, path};
 use crate::error::Result;
@@ -17,13 +17,13 @@ use crate::source::is_same_file;
 /// Quantizes a GGUF model or a Hugging Face folder. F16, BF16 and F32 as the file type convert it.
 /// Returns 0, or on failure logs the cause, leaves the output's path as it was, and returns 1.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_model_quantize(
+pub unsafe extern "C-unwind" fn llama_model_quantize(
     fname_inp: *const c_char,
     fname_out: *const c_char,
     params: *const llama_model_quantize_params,
 ) -> u32 {
     // SAFETY: the caller's contract.
-    guard(1, || unsafe { run(fname_inp, fname_out, params, None, &mut ()) }.map(|()| 0))
+    guard_catching(1, || unsafe { run(fname_inp, fname_out, params, None, &mut ()) }.map(|()| 0))
 }
 
 /// What becomes of one tensor. The strings are valid during the callback.
@@ -40,13 +40,13 @@ pub struct llama_rs_tensor_plan {
 
 /// Gets each tensor before any is written, also in a dry run.
 pub type llama_rs_plan_callback =
-    Option<unsafe extern "C" fn(tensor: *const llama_rs_tensor_plan, user_data: *mut c_void)>;
+    Option<unsafe extern "C-unwind" fn(tensor: *const llama_rs_tensor_plan, user_data: *mut c_void)>;
 
 /// `llama_model_quantize` with callbacks, which run on the calling thread and may be NULL. `progress` cancels by
 /// returning false. `fname_imatrix` is NULL, or a file of llama-imatrix that takes the place of `params->imatrix`.
 /// Returns false on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_rs_quantize(
+pub unsafe extern "C-unwind" fn llama_rs_quantize(
     fname_inp: *const c_char,
     fname_out: *const c_char,
     fname_imatrix: *const c_char,
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn llama_rs_quantize(
     user_data: *mut c_void,
 ) -> bool {
     // SAFETY: the caller's contract.
-    guard(false, || unsafe {
+    guard_catching(false, || unsafe {
         let matrix = (!fname_imatrix.is_null()).then(|| path(fname_imatrix, "fname_imatrix")).transpose()?;
         run(fname_inp, fname_out, params, matrix, &mut Callbacks { plan, progress, user_data }).map(|()| true)
     })
@@ -112,11 +112,12 @@ impl Watcher for Callbacks {
             bytes_after: step.byte_len() as u64,
         };
         // SAFETY: the caller gave this callback together with this data.
-        unsafe { plan(&tensor, self.user_data) }
+        call_host(|| unsafe { plan(&tensor, self.user_data) });
     }
 
     fn progress(&mut self, done: f32) -> bool {
         // SAFETY: the caller gave this callback together with this data.
-        self.progress.is_none_or(|progress| unsafe { progress(done, self.user_data) })
+        call_host(|| self.progress.is_none_or(|progress| unsafe { progress(done, self.user_data) }))
+            == Some(true)
     }
 }

@@ -65,17 +65,17 @@ pub unsafe fn from_array<'a>(array: &llama_token_data_array) -> Result<Candidate
     Ok(Candidates { items, selected: usize::try_from(array.selected).ok(), sorted: array.sorted })
 }
 
-unsafe extern "C" fn name(smpl: *const llama_sampler) -> *const c_char {
+unsafe extern "C-unwind" fn name(smpl: *const llama_sampler) -> *const c_char {
     // SAFETY: the caller's contract.
     unsafe { get(smpl) }.map_or(ptr::null(), |sampler| sampler.name().as_ptr())
 }
 
-unsafe extern "C" fn accept(smpl: *mut llama_sampler, token: llama_token) {
+unsafe extern "C-unwind" fn accept(smpl: *mut llama_sampler, token: llama_token) {
     // SAFETY: the caller's contract.
     guard((), || unsafe { get_mut(smpl) }.map_or(Ok(()), |sampler| sampler.accept(token)))
 }
 
-unsafe extern "C" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
+unsafe extern "C-unwind" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
     guard((), || {
         // SAFETY: the caller's contract.
         let (sampler, array) = unsafe { (get_mut(smpl), borrow_mut(cur_p, "the candidate array")?) };
@@ -89,19 +89,21 @@ unsafe extern "C" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_dat
     })
 }
 
-unsafe extern "C" fn reset(smpl: *mut llama_sampler) {
+unsafe extern "C-unwind" fn reset(smpl: *mut llama_sampler) {
     // SAFETY: the caller's contract.
     if let Some(sampler) = unsafe { get_mut(smpl) } {
         sampler.reset();
     }
 }
 
-unsafe extern "C" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
+unsafe extern "C-unwind" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
     // SAFETY: the caller's contract.
-    unsafe { get(smpl) }.map_or(ptr::null_mut(), |sampler| wrap(sampler.duplicate()))
+    guard(ptr::null_mut(), || {
+        Ok(unsafe { get(smpl) }.map_or(ptr::null_mut(), |sampler| wrap(sampler.duplicate())))
+    })
 }
 
-unsafe extern "C" fn free(smpl: *mut llama_sampler) {
+unsafe extern "C-unwind" fn free(smpl: *mut llama_sampler) {
     // SAFETY: `wrap` handed the state over, and by the caller's contract it is not used again.
     unsafe { release(state_of::<State>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) }
 }

@@ -81,11 +81,11 @@ unsafe fn require<'a>(smpl: *const llama_sampler) -> Result<&'a Chain> {
     unsafe { get(smpl) }.ok_or_else(|| invalid!("the sampler is NULL or not from llama_sampler_chain_init"))
 }
 
-unsafe extern "C" fn name(_: *const llama_sampler) -> *const c_char {
+unsafe extern "C-unwind" fn name(_: *const llama_sampler) -> *const c_char {
     c"chain".as_ptr()
 }
 
-unsafe extern "C" fn accept(smpl: *mut llama_sampler, token: llama_token) {
+unsafe extern "C-unwind" fn accept(smpl: *mut llama_sampler, token: llama_token) {
     // SAFETY: the caller's contract.
     let Some(chain) = (unsafe { get(smpl) }) else { return };
     // SAFETY: members are live.
@@ -93,19 +93,19 @@ unsafe extern "C" fn accept(smpl: *mut llama_sampler, token: llama_token) {
     chain.accepted.update(|count| count.saturating_add(1));
 }
 
-unsafe extern "C" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
+unsafe extern "C-unwind" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
     // SAFETY: the caller's contract.
     let Some(chain) = (unsafe { get(smpl) }) else { return };
     // SAFETY: members are live, and the array is the caller's.
     chain.timed(|| chain.members().for_each(|member| unsafe { llama_sampler_apply(member, cur_p) }));
 }
 
-unsafe extern "C" fn reset(smpl: *mut llama_sampler) {
+unsafe extern "C-unwind" fn reset(smpl: *mut llama_sampler) {
     // SAFETY: the caller's contract, and members are live.
     unsafe { get(smpl).into_iter().flat_map(Chain::members).for_each(|member| llama_sampler_reset(member)) }
 }
 
-unsafe extern "C" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
+unsafe extern "C-unwind" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
     guard(ptr::null_mut(), || {
         // SAFETY: the caller's contract.
         let (chain, clone) = (unsafe { require(smpl) }?, Chain::default());
@@ -118,12 +118,15 @@ unsafe extern "C" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
     })
 }
 
-unsafe extern "C" fn free(smpl: *mut llama_sampler) {
-    // SAFETY: `with_state` handed the chain over, and by the caller's contract it is not used again.
-    unsafe { release(state_of::<Chain>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) }
+unsafe extern "C-unwind" fn free(smpl: *mut llama_sampler) {
+    guard((), || {
+        // SAFETY: `with_state` handed the chain over, and by the caller's contract it is not used again.
+        unsafe { release(state_of::<Chain>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) };
+        Ok(())
+    })
 }
 
-unsafe extern "C" fn copy_state(src: *const llama_sampler, dst: *mut llama_sampler) {
+unsafe extern "C-unwind" fn copy_state(src: *const llama_sampler, dst: *mut llama_sampler) {
     // SAFETY: the caller's contract.
     let (Some(src), Some(dst)) = (unsafe { (get(src), get(dst)) }) else { return };
     // SAFETY: members are live.
@@ -134,13 +137,13 @@ unsafe extern "C" fn copy_state(src: *const llama_sampler, dst: *mut llama_sampl
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_sampler_chain_default_params() -> llama_sampler_chain_params {
+pub extern "C-unwind" fn llama_sampler_chain_default_params() -> llama_sampler_chain_params {
     llama_sampler_chain_params { no_perf: true }
 }
 
 /// An empty chain. Its last member should choose a token: greedy, dist, mirostat or adaptive-p.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_sampler_chain_init(params: llama_sampler_chain_params) -> *mut llama_sampler {
+pub extern "C-unwind" fn llama_sampler_chain_init(params: llama_sampler_chain_params) -> *mut llama_sampler {
     let chain = Chain::default();
     chain.is_timed.set(!params.no_perf);
     with_state(&FUNCTIONS, chain)
@@ -148,7 +151,7 @@ pub extern "C" fn llama_sampler_chain_init(params: llama_sampler_chain_params) -
 
 /// Appends a sampler, which the chain then owns. NULL is refused, and so is one that the chain already holds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_chain_add(chain: *mut llama_sampler, smpl: *mut llama_sampler) {
+pub unsafe extern "C-unwind" fn llama_sampler_chain_add(chain: *mut llama_sampler, smpl: *mut llama_sampler) {
     guard((), || {
         // SAFETY: the caller's contract.
         let (outer, inner) = unsafe { (require(chain)?, get(smpl)) };
@@ -165,7 +168,10 @@ pub unsafe extern "C" fn llama_sampler_chain_add(chain: *mut llama_sampler, smpl
 
 /// Member `i`, or for -1 the chain itself. NULL if there is no such member or `chain` is not a chain.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_chain_get(chain: *mut llama_sampler, i: i32) -> *mut llama_sampler {
+pub unsafe extern "C-unwind" fn llama_sampler_chain_get(
+    chain: *mut llama_sampler,
+    i: i32,
+) -> *mut llama_sampler {
     // SAFETY: the caller's contract.
     let found = unsafe { get(chain) }.and_then(|state| match i {
         -1 => Some(chain),
@@ -176,14 +182,17 @@ pub unsafe extern "C" fn llama_sampler_chain_get(chain: *mut llama_sampler, i: i
 
 /// The number of members.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_chain_n(chain: *const llama_sampler) -> i32 {
+pub unsafe extern "C-unwind" fn llama_sampler_chain_n(chain: *const llama_sampler) -> i32 {
     // SAFETY: the caller's contract.
     guard(0, || Ok(unsafe { require(chain) }?.members.borrow().len() as i32))
 }
 
 /// Takes member `i` out and gives it to the caller to free. NULL if there is none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_chain_remove(chain: *mut llama_sampler, i: i32) -> *mut llama_sampler {
+pub unsafe extern "C-unwind" fn llama_sampler_chain_remove(
+    chain: *mut llama_sampler,
+    i: i32,
+) -> *mut llama_sampler {
     guard(ptr::null_mut(), || {
         // SAFETY: the caller's contract.
         let mut members = unsafe { require(chain) }?.members.borrow_mut();
@@ -194,7 +203,7 @@ pub unsafe extern "C" fn llama_sampler_chain_remove(chain: *mut llama_sampler, i
 
 /// A chain's counters. Zeros for any other sampler.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_perf_sampler(chain: *const llama_sampler) -> llama_perf_sampler_data {
+pub unsafe extern "C-unwind" fn llama_perf_sampler(chain: *const llama_sampler) -> llama_perf_sampler_data {
     guard(llama_perf_sampler_data::default(), || {
         // SAFETY: the caller's contract.
         let chain = unsafe { require(chain) }?;
@@ -205,7 +214,7 @@ pub unsafe extern "C" fn llama_perf_sampler(chain: *const llama_sampler) -> llam
 
 /// Writes a chain's counters to the log.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_perf_sampler_print(chain: *const llama_sampler) {
+pub unsafe extern "C-unwind" fn llama_perf_sampler_print(chain: *const llama_sampler) {
     // SAFETY: the caller's contract.
     let llama_perf_sampler_data { t_sample_ms, n_sample } = unsafe { llama_perf_sampler(chain) };
     log_info!("llama_perf_sampler_print:    samplers time = {t_sample_ms:10.2} ms / {n_sample:5} runs");
@@ -213,7 +222,7 @@ pub unsafe extern "C" fn llama_perf_sampler_print(chain: *const llama_sampler) {
 
 /// Sets a chain's counters to zero.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_perf_sampler_reset(chain: *mut llama_sampler) {
+pub unsafe extern "C-unwind" fn llama_perf_sampler_reset(chain: *mut llama_sampler) {
     guard((), || {
         // SAFETY: the caller's contract.
         let chain = unsafe { require(chain) }?;

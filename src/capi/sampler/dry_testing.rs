@@ -29,7 +29,7 @@ impl<T> CppVector<T> {
 
 /// cbindgen:ignore
 #[unsafe(export_name = "_Z30llama_sampler_init_dry_testingffiiRKSt6vectorIS_IiSaIiEESaIS1_EE")]
-unsafe extern "C" fn llama_sampler_init_dry_testing(
+unsafe extern "C-unwind" fn llama_sampler_init_dry_testing(
     multiplier: f32,
     base: f32,
     allowed_length: i32,

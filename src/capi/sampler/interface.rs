@@ -7,7 +7,7 @@ use super::{
     LLAMA_DEFAULT_SEED, builtin, chain, llama_sampler, llama_sampler_context_t, llama_sampler_i,
     llama_token_data_array,
 };
-use crate::capi::guard::guard;
+use crate::capi::guard::{call_host, guard};
 use crate::capi::pointers::{hand_over, release};
 use crate::capi::types::llama_token;
 use crate::error::Result;
@@ -33,6 +33,12 @@ pub(super) unsafe fn functions<'a>(smpl: *const llama_sampler) -> &'a llama_samp
     unsafe { smpl.as_ref().and_then(|smpl| smpl.iface.as_ref()) }.unwrap_or(&NO_FUNCTIONS)
 }
 
+/// The body of an export that calls one of a sampler's functions, if it has that one.
+fn call<F, T>(function: Option<F>, with_arguments: impl FnOnce(F) -> T) -> Option<T> {
+    let function = function?;
+    guard(None, || Ok(call_host(|| with_arguments(function))))
+}
+
 /// A sampler's `ctx`, if its functions are those of `kind`.
 pub(super) unsafe fn state_of<T>(smpl: *const llama_sampler, kind: &llama_sampler_i) -> Option<*mut T> {
     // SAFETY: the caller's contract.
@@ -46,7 +52,7 @@ pub(super) fn with_state<T>(kind: &'static llama_sampler_i, state: T) -> *mut ll
 
 /// Makes a sampler from a program's own functions and state. `iface` must outlive it.
 #[unsafe(no_mangle)]
-pub extern "C" fn llama_sampler_init(
+pub extern "C-unwind" fn llama_sampler_init(
     iface: *mut llama_sampler_i,
     ctx: llama_sampler_context_t,
 ) -> *mut llama_sampler {
@@ -55,43 +61,46 @@ pub extern "C" fn llama_sampler_init(
 
 /// A short name, which starts with `?` if the sampler's settings turn it off. Never NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_name(smpl: *const llama_sampler) -> *const c_char {
+pub unsafe extern "C-unwind" fn llama_sampler_name(smpl: *const llama_sampler) -> *const c_char {
     // SAFETY: the caller's contract, and a sampler's functions take that sampler.
-    let name = unsafe { functions(smpl).name.map(|name| name(smpl)) };
+    let name = unsafe { call(functions(smpl).name, |name| name(smpl)) };
     name.filter(|name| !name.is_null()).unwrap_or(c"(null)".as_ptr())
 }
 
 /// Tells the sampler which token the text goes on with. A grammar that forbids it reports an error and stays as
 /// it was.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_accept(smpl: *mut llama_sampler, token: llama_token) {
+pub unsafe extern "C-unwind" fn llama_sampler_accept(smpl: *mut llama_sampler, token: llama_token) {
     // SAFETY: the caller's contract, and a sampler's functions take that sampler.
-    unsafe { functions(smpl).accept.map(|accept| accept(smpl, token)) };
+    unsafe { call(functions(smpl).accept, |accept| accept(smpl, token)) };
 }
 
 /// Lets the sampler narrow, reweight or choose among the candidates.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
+pub unsafe extern "C-unwind" fn llama_sampler_apply(
+    smpl: *mut llama_sampler,
+    cur_p: *mut llama_token_data_array,
+) {
     guard((), || {
         ensure!(!cur_p.is_null(), "the candidate array is NULL");
         // SAFETY: the caller's contract, and a sampler's functions take that sampler.
-        unsafe { functions(smpl).apply.map(|apply| apply(smpl, cur_p)) };
+        unsafe { call(functions(smpl).apply, |apply| apply(smpl, cur_p)) };
         Ok(())
     })
 }
 
 /// Forgets every accepted token and restarts the random numbers.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_reset(smpl: *mut llama_sampler) {
+pub unsafe extern "C-unwind" fn llama_sampler_reset(smpl: *mut llama_sampler) {
     // SAFETY: the caller's contract, and a sampler's functions take that sampler.
-    unsafe { functions(smpl).reset.map(|reset| reset(smpl)) };
+    unsafe { call(functions(smpl).reset, |reset| reset(smpl)) };
 }
 
 pub(super) unsafe fn clone_of(smpl: *const llama_sampler) -> Result<*mut llama_sampler> {
     // SAFETY: the caller's contract, and a sampler's functions take that sampler.
     let clone = unsafe {
         match (functions(smpl).clone, smpl.as_ref()) {
-            (Some(clone), _) => clone(smpl),
+            (Some(clone), _) => call_host(|| clone(smpl)).unwrap_or(ptr::null_mut()),
             (None, Some(stateless)) if stateless.ctx.is_null() => {
                 llama_sampler_init(stateless.iface, stateless.ctx)
             }
@@ -106,14 +115,14 @@ pub(super) unsafe fn clone_of(smpl: *const llama_sampler) -> Result<*mut llama_s
 
 /// An independent sampler in the same state, or NULL if it cannot be cloned.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_clone(smpl: *const llama_sampler) -> *mut llama_sampler {
+pub unsafe extern "C-unwind" fn llama_sampler_clone(smpl: *const llama_sampler) -> *mut llama_sampler {
     // SAFETY: the caller's contract.
     guard(ptr::null_mut(), || if smpl.is_null() { Ok(ptr::null_mut()) } else { unsafe { clone_of(smpl) } })
 }
 
 /// Puts `dst` in the state of `src`. Unless both are of one kind, it reports an error and changes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_copy(src: *const llama_sampler, dst: *mut llama_sampler) {
+pub unsafe extern "C-unwind" fn llama_sampler_copy(src: *const llama_sampler, dst: *mut llama_sampler) {
     if src.is_null() || dst.is_null() || ptr::eq(src, dst) {
         return;
     }
@@ -121,10 +130,10 @@ pub unsafe extern "C" fn llama_sampler_copy(src: *const llama_sampler, dst: *mut
     guard((), || unsafe {
         check_same_kind(src, dst)?;
         if let Some(copy_state) = functions(dst).copy_state {
-            copy_state(src, dst);
+            call_host(|| copy_state(src, dst));
         } else {
             let clone = clone_of(src)?;
-            functions(dst).free.inspect(|free| free(dst));
+            call(functions(dst).free, |free| free(dst));
             (*dst).ctx = (*clone).ctx;
             release(clone);
         }
@@ -150,17 +159,18 @@ unsafe fn check_same_kind(src: *const llama_sampler, dst: *const llama_sampler) 
 
 /// Frees a sampler, and a chain's members with it. Not for a sampler that a chain holds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_free(smpl: *mut llama_sampler) {
+pub unsafe extern "C-unwind" fn llama_sampler_free(smpl: *mut llama_sampler) {
     // SAFETY: by the caller's contract it came from `llama_sampler_init` and is not used again.
-    unsafe {
-        functions(smpl).free.inspect(|free| free(smpl));
+    guard((), || unsafe {
+        call(functions(smpl).free, |free| free(smpl));
         release(smpl);
-    }
+        Ok(())
+    })
 }
 
 /// The seed that a dist or mirostat sampler is using, or the last such in a chain; else `LLAMA_DEFAULT_SEED`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_get_seed(smpl: *const llama_sampler) -> u32 {
+pub unsafe extern "C-unwind" fn llama_sampler_get_seed(smpl: *const llama_sampler) -> u32 {
     // SAFETY: the caller's contract, which covers a chain's members.
     let seed = unsafe {
         match chain::get(smpl) {

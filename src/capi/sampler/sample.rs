@@ -2,7 +2,7 @@
 
 use super::{builtin, chain, llama_sampler, llama_sampler_accept, llama_sampler_apply};
 use crate::capi::context::llama_context;
-use crate::capi::guard::guard;
+use crate::capi::guard::{guard, is_unwinding};
 use crate::capi::pointers::borrow;
 use crate::capi::types::{LLAMA_TOKEN_NULL, llama_token};
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::sampling::{Row, RowBuffers, RowOutcome};
 /// Applies the sampler to the logits of output `idx` (negative counts from the last), accepts the chosen token
 /// and returns it. `LLAMA_TOKEN_NULL` if that output has no logits or the sampler chooses nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn llama_sampler_sample(
+pub unsafe extern "C-unwind" fn llama_sampler_sample(
     smpl: *mut llama_sampler,
     ctx: *mut llama_context,
     idx: i32,
@@ -56,6 +56,7 @@ unsafe fn choose(
     // SAFETY: the samplers are live, and each leaves the array valid.
     let left = unsafe {
         samplers.iter().for_each(|&sampler| llama_sampler_apply(sampler, &raw mut array));
+        ensure!(!is_unwinding(), "a sampler did not return");
         builtin::from_array(&array)?
     };
     let chosen = left.selected.and_then(|index| left.items.get(index)).ok_or_else(|| {

@@ -74,22 +74,23 @@ pub struct llama_sampler_data {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct llama_sampler_i {
-    pub name: Option<unsafe extern "C" fn(smpl: *const llama_sampler) -> *const c_char>,
-    pub accept: Option<unsafe extern "C" fn(smpl: *mut llama_sampler, token: llama_token)>,
-    pub apply: Option<unsafe extern "C" fn(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array)>,
-    pub reset: Option<unsafe extern "C" fn(smpl: *mut llama_sampler)>,
-    pub clone: Option<unsafe extern "C" fn(smpl: *const llama_sampler) -> *mut llama_sampler>,
+    pub name: Option<unsafe extern "C-unwind" fn(smpl: *const llama_sampler) -> *const c_char>,
+    pub accept: Option<unsafe extern "C-unwind" fn(smpl: *mut llama_sampler, token: llama_token)>,
+    pub apply:
+        Option<unsafe extern "C-unwind" fn(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array)>,
+    pub reset: Option<unsafe extern "C-unwind" fn(smpl: *mut llama_sampler)>,
+    pub clone: Option<unsafe extern "C-unwind" fn(smpl: *const llama_sampler) -> *mut llama_sampler>,
     /// Frees `ctx`, not the sampler itself.
-    pub free: Option<unsafe extern "C" fn(smpl: *mut llama_sampler)>,
+    pub free: Option<unsafe extern "C-unwind" fn(smpl: *mut llama_sampler)>,
     pub backend_init: Option<
-        unsafe extern "C" fn(
+        unsafe extern "C-unwind" fn(
             smpl: *mut llama_sampler,
             buft: ggml_backend_buffer_type_t,
             n_outputs_max_per_seq: u32,
         ) -> bool,
     >,
     pub backend_accept: Option<
-        unsafe extern "C" fn(
+        unsafe extern "C-unwind" fn(
             smpl: *mut llama_sampler,
             ctx: *mut ggml_context,
             gf: *mut ggml_cgraph,
@@ -97,17 +98,17 @@ pub struct llama_sampler_i {
         ),
     >,
     pub backend_apply: Option<
-        unsafe extern "C" fn(
+        unsafe extern "C-unwind" fn(
             smpl: *mut llama_sampler,
             ctx: *mut ggml_context,
             gf: *mut ggml_cgraph,
             data: *mut llama_sampler_data,
         ),
     >,
-    pub backend_set_input: Option<unsafe extern "C" fn(smpl: *mut llama_sampler)>,
-    pub backend_reset: Option<unsafe extern "C" fn(smpl: *mut llama_sampler)>,
+    pub backend_set_input: Option<unsafe extern "C-unwind" fn(smpl: *mut llama_sampler)>,
+    pub backend_reset: Option<unsafe extern "C-unwind" fn(smpl: *mut llama_sampler)>,
     /// Gives `dst` the state of `src`. Without it, `llama_sampler_copy` goes through `clone` and `free`.
-    pub copy_state: Option<unsafe extern "C" fn(src: *const llama_sampler, dst: *mut llama_sampler)>,
+    pub copy_state: Option<unsafe extern "C-unwind" fn(src: *const llama_sampler, dst: *mut llama_sampler)>,
 }
 
 /// A built-in sampler, a chain, or a program's own from `llama_sampler_init`.

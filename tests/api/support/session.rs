@@ -75,7 +75,7 @@ impl Session {
     /// Calls `llama_decode` or `llama_encode`.
     pub fn submit(
         &self,
-        call: unsafe extern "C" fn(*mut llama_context, llama_batch) -> i32,
+        call: unsafe extern "C-unwind" fn(*mut llama_context, llama_batch) -> i32,
         items: &[Item],
     ) -> i32 {
         let column = |field: fn(&Item) -> i32| items.iter().map(field).collect::<Vec<_>>();
