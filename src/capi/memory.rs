@@ -121,15 +121,15 @@ pub unsafe extern "C-unwind" fn llama_memory_seq_div(
     }
 }
 
-/// The lowest position in a sequence, or with a sliding window the lowest that is still in it. -1 if the sequence
-/// is empty or there is none such.
+/// The lowest position in a sequence, or with a sliding window the lowest that the memory has kept or can bring
+/// back. -1 if the sequence is empty or there is none such.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_memory_seq_pos_min(
     mem: llama_memory_t,
     seq_id: llama_seq_id,
 ) -> llama_pos {
     // SAFETY: the caller's contract.
-    unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.bounds(seq_id)?.map_or(-1, |(lowest, _)| lowest))) }
+    unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.lowest_position(seq_id)?.unwrap_or(-1))) }
 }
 
 /// The highest position in a sequence, or -1 if it is empty or there is no such sequence.
@@ -139,9 +139,7 @@ pub unsafe extern "C-unwind" fn llama_memory_seq_pos_max(
     seq_id: llama_seq_id,
 ) -> llama_pos {
     // SAFETY: the caller's contract.
-    unsafe {
-        with_memory(mem, -1, -1, |memory| Ok(memory.bounds(seq_id)?.map_or(-1, |(_, highest)| highest)))
-    }
+    unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.highest_position(seq_id)?.unwrap_or(-1))) }
 }
 
 /// Whether `llama_memory_seq_add` and `llama_memory_seq_div` are fit for use. False for NULL, and for a sliding

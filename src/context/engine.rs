@@ -68,10 +68,23 @@ impl Engine {
     pub fn decode(&mut self, mut request: Request, memory: &Memory) -> Result<()> {
         let mut stores = memory.claim()?;
         self.checker.check(request.batch, &request.limits, Some(memory.ledger().cells()))?;
+        let mut result = self.extend(&mut request, memory, &mut stores);
+        // Slots that are only kept to go back to are worth no failure.
+        let is_short = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory);
+        if (is_short || memory.ledger().is_over_budget(memory.layout()))
+            && memory.ledger().release_kept_slots()
+        {
+            stores.trim(memory.ledger().cells());
+            result = if is_short { self.extend(&mut request, memory, &mut stores) } else { result };
+        }
+        result
+    }
+
+    fn extend(&mut self, request: &mut Request, memory: &Memory, stores: &mut Stores) -> Result<()> {
         self.make_plan(memory, |plan, target| plan.for_batch(request.batch, request.mode.causal, target))?;
-        self.settle_shifts(memory, &mut stores)?;
+        self.settle_shifts(memory, stores)?;
         self.compute(request.batch, request.mode, request.mode.embeddings, |engine| {
-            engine.run_plan(&mut request, memory, &mut stores, Afterwards::Keep)
+            engine.run_plan(request, memory, stores, Afterwards::Keep)
         })
     }
 
@@ -154,9 +167,8 @@ impl Engine {
         let Self { runner, outputs, plan, splitter, pass, appended, .. } = self;
         let (batch, threads) = (request.batch, request.mode.threads);
         let mut job = Job { batch, threads, runner, outputs, memory, stores, abort: request.abort };
-        let forget_rebuilt =
-            || plan.rebuilt.iter().for_each(|sequence| memory.ledger().forget_derived(sequence));
-        forget_rebuilt();
+        plan.rebuilt.iter().for_each(|&(sequence, len)| memory.ledger().rewind(sequence, len));
+        memory.ledger().begin_batch(plan.continued(), splitter.passes().len());
         appended.clear();
         let result = splitter.passes().iter().try_for_each(|steps| {
             let before = appended.len();
@@ -166,9 +178,14 @@ impl Engine {
                 Err(error) if error.kind() == ErrorKind::Cancelled => before,
                 _ => 0,
             };
-            memory.ledger().retract(appended.drain(kept..).as_slice());
-            result.inspect_err(|_| forget_rebuilt())
+            let mut ledger = memory.ledger();
+            if result.is_err() {
+                plan.rebuilt.iter().for_each(|&(sequence, _)| ledger.forget_derived(sequence));
+            }
+            ledger.retract(appended.drain(kept..).as_slice());
+            result
         });
+        memory.ledger().end_batch();
         plan.clear();
         result
     }

@@ -23,8 +23,8 @@ const LONGEST_DRAFT: usize = 64;
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    /// The sequences whose windows are made anew.
-    pub rebuilt: SequenceSet,
+    /// The sequences whose windows are made anew, each with the index of the first token that is replayed.
+    pub rebuilt: Vec<(usize, usize)>,
     /// By sequence.
     shares: Vec<Share>,
 }
@@ -87,17 +87,26 @@ impl Plan {
         self.clear();
         for sequence in sequences.iter() {
             let Some((_, last)) = target.ledger.cells().bounds(sequence) else { continue };
-            let has_state = target.ledger.backlog(sequence, last + 1, None)?.tokens.is_empty();
+            let has_state =
+                target.ledger.reached(sequence)? == target.ledger.cells().sequence(sequence).len();
             self.add_backlog(sequence, last + 1, target)
                 .or_else(|error| if has_state { Ok(()) } else { Err(error) })?;
         }
         Ok(())
     }
 
+    /// The sequences that go on from the window and the state that they have.
+    pub fn continued(&self) -> SequenceSet {
+        let mut sequences =
+            self.steps.iter().fold(SequenceSet::default(), |all, step| all.union(step.token.owners));
+        self.rebuilt.iter().for_each(|&(sequence, _)| sequences.remove(sequence));
+        sequences
+    }
+
     /// Lets go of the embeddings and adapters that the steps hold.
     pub fn clear(&mut self) {
         self.steps.clear();
-        self.rebuilt = SequenceSet::default();
+        self.rebuilt.clear();
     }
 
     /// Returns the sequences of the batch.
@@ -117,11 +126,10 @@ impl Plan {
     }
 
     fn add_backlog(&mut self, sequence: usize, next: i32, target: Target) -> Result<()> {
-        let (cells, backlog) =
-            (target.ledger.cells(), target.ledger.backlog(sequence, next, target.layout.window.as_ref())?);
+        let (cells, backlog) = (target.ledger.cells(), target.ledger.backlog(sequence, next)?);
         self.reserve(backlog.tokens.len())?;
         if backlog.rebuilds_window {
-            self.rebuilt.insert(sequence);
+            self.rebuilt.push((sequence, backlog.tokens.start));
         }
         let fork = (backlog.tokens.len() > 2 * CHECKPOINT_SPACING).then(|| backlog.tokens.end - MARGIN);
         let (list, owners, mut block_end) = (cells.sequence(sequence), SequenceSet::of(sequence), 0);

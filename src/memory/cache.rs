@@ -48,7 +48,9 @@ impl Memory {
     /// Forgets every token, and gives the memory back to the system.
     pub fn clear(&self) -> Result<()> {
         self.change(|ledger, _| {
-            *ledger = Ledger::new(&self.layout);
+            if std::mem::replace(ledger, Ledger::new(&self.layout)).retention.is_some() {
+                ledger.start_retention(&self.layout);
+            }
             Ok(())
         })
     }
@@ -85,9 +87,16 @@ impl Memory {
         })
     }
 
-    /// The lowest position that every part of the memory has of a sequence, and its highest, unless it is empty.
-    pub fn bounds(&self, sequence: i32) -> Result<Option<(i32, i32)>> {
-        Ok(self.ledger().bounds(self.index(sequence)?))
+    /// The lowest position that every part of the memory has of a sequence, or can best bring back by itself. A host
+    /// that asks means to go back.
+    pub fn lowest_position(&self, sequence: i32) -> Result<Option<i32>> {
+        let mut ledger = self.ledger();
+        ledger.start_retention(&self.layout);
+        Ok(ledger.lowest_position(self.index(sequence)?))
+    }
+
+    pub fn highest_position(&self, sequence: i32) -> Result<Option<i32>> {
+        Ok(self.ledger().cells().bounds(self.index(sequence)?).map(|(_, highest)| highest))
     }
 
     pub fn index(&self, sequence: i32) -> Result<usize> {

@@ -2,13 +2,14 @@
 
 use super::cells::Capacity;
 use super::recurrent::StateShape;
+use super::retention::HEAD;
 use super::shape::{CacheShape, CacheTypes, MemoryShape, PositionAxes};
 use crate::error::Result;
 
 /// Context sizes are multiples of this.
 pub const SIZE_STEP: usize = 256;
 
-/// A sequence keeps as many checkpoints as fit into this, within [`CHECKPOINTS`].
+/// A sequence keeps as many checkpoints as fit into this, within [`CHECKPOINTS`]. It also bounds a window's reserve.
 const CHECKPOINT_BYTES: usize = 96 << 20;
 const CHECKPOINTS: (usize, usize) = (4, 32);
 
@@ -41,6 +42,17 @@ impl Window {
     /// The lowest position that a sequence keeps once it has reached `position`.
     pub fn first_kept(&self, position: i32) -> i32 {
         self.slack.map_or(0, |slack| reach_back(position, self.width.saturating_add(slack)))
+    }
+
+    /// The slots that a context is sized for: each sequence's window, and a reserve for kept ones. That is at least
+    /// another window, which a batch keeps in case it fails.
+    fn slots(&self, sequences: usize) -> usize {
+        self.slack.map_or(usize::MAX, |slack| {
+            let own = self.width.saturating_add(slack);
+            let wanted = self.width.saturating_mul(2).saturating_add(HEAD);
+            let reserve = wanted.min(CHECKPOINT_BYTES / self.shape.cell_bytes().max(1)).max(own);
+            own.saturating_mul(sequences).saturating_add(reserve)
+        })
     }
 }
 
@@ -100,16 +112,16 @@ impl Layout {
     /// The bytes in use once each of some sequences has had a prompt of this many tokens.
     pub fn bytes_for(&self, sequences: usize, tokens: usize) -> usize {
         let cells = sequences.saturating_mul(tokens).min(self.capacity.cells);
-        let window = self.window.as_ref().map_or(0, |window| {
-            let kept = window
-                .slack
-                .map_or(cells, |slack| window.width.saturating_add(slack).saturating_mul(sequences));
-            cells.min(kept).saturating_mul(window.shape.cell_bytes())
-        });
+        let slots = self.window.as_ref().map_or(0, |window| window.slots(sequences).min(cells));
         let states =
             sequences * (tokens.min(1) + tokens.div_ceil(self.pass_len.max(1)).min(self.checkpoints));
         let recurrent = self.recurrent.as_ref().map_or(0, |state| states.saturating_mul(state.bytes()));
-        cells.saturating_mul(self.full.cell_bytes()).saturating_add(window).saturating_add(recurrent)
+        self.cache_bytes(cells, slots).saturating_add(recurrent)
+    }
+
+    pub(super) fn cache_bytes(&self, cells: usize, slots: usize) -> usize {
+        let window = self.window.as_ref().map_or(0, |window| slots.saturating_mul(window.shape.cell_bytes()));
+        cells.saturating_mul(self.full.cell_bytes()).saturating_add(window)
     }
 
     /// The bytes in use when every sequence has all the tokens and checkpoints that it can have.

@@ -8,12 +8,18 @@ use std::ops::Range;
 use super::cells::{ALL_POSITIONS, Cells, Movement, Selection, Split};
 use super::layout::{Layout, Window};
 use super::recurrent::Recurrent;
+use super::retention::Retention;
 use super::stores::Reach;
+use super::token::Sight;
+use super::undo::Undo;
 use crate::error::Result;
 
 pub struct Ledger {
     pub(super) cells: Cells,
     pub(super) recurrent: Option<Recurrent>,
+    pub(super) retention: Option<Retention>,
+    pub(super) undo: Undo,
+    window: Option<Window>,
 }
 
 /// The tokens of a sequence that must be computed again before it can go on.
@@ -21,7 +27,7 @@ pub struct Ledger {
 pub struct Backlog {
     /// Where they are in the sequence. They reach to its end.
     pub tokens: Range<usize>,
-    /// The window has lost tokens that are needed, and is made anew from the sequence's start.
+    /// The window has lost tokens that are needed, and is made anew from the first of these.
     pub rebuilds_window: bool,
 }
 
@@ -30,6 +36,9 @@ impl Ledger {
         Self {
             cells: Cells::new(layout.capacity, layout.window.is_some()),
             recurrent: Recurrent::new(layout),
+            retention: None,
+            undo: Undo::default(),
+            window: layout.window.clone(),
         }
     }
 
@@ -37,16 +46,62 @@ impl Ledger {
         &self.cells
     }
 
-    /// As [`super::Memory::bounds`]. A server compares the lower one with the prefix that it wants to keep.
-    pub(super) fn bounds(&self, sequence: usize) -> Option<(i32, i32)> {
-        let (_, highest) = self.cells.bounds(sequence)?;
+    /// As [`super::Memory::lowest_position`]. A server compares it with the prefix that it wants to keep, and records
+    /// it with a checkpoint.
+    pub(super) fn lowest_position(&self, sequence: usize) -> Option<i32> {
+        let (cells, (lowest, highest)) = (&self.cells, self.cells.bounds(sequence)?);
+        let start = cells.window_start(sequence);
+        // llama-server computes a checkpoint's last token again, unless it is told that there is nothing before it.
+        if (self.first_seen(sequence, highest) + 1..=self.first_seen(sequence, highest + 1)).contains(&start)
+        {
+            return Some(highest);
+        }
+        if self.retention.as_ref().is_some_and(|retention| retention.covers(cells, sequence)) {
+            return Some(lowest);
+        }
         let anchor = self.recurrent.as_ref().and_then(|recurrent| recurrent.lineage(sequence).anchor());
-        let first = self.cells.window_start(sequence).max(anchor.map_or(0, |len| len - 1));
-        Some((self.cells.token(sequence, first).map_or(highest, |token| token.position()), highest))
+        let first = start.max(anchor.map_or(0, |len| len - 1));
+        Some(cells.token(sequence, first).map_or(highest, |token| token.position()))
+    }
+
+    /// The index of the first token of a sequence that a windowed layer sees from a position.
+    fn first_seen(&self, sequence: usize, position: i32) -> usize {
+        self.window
+            .as_ref()
+            .map_or(0, |window| self.cells.count_before(sequence, window.first_seen(position)))
     }
 
     /// What must be done before a sequence can take a token at position `next`.
-    pub fn backlog(&self, sequence: usize, next: i32, window: Option<&Window>) -> Result<Backlog> {
+    pub fn backlog(&self, sequence: usize, next: i32) -> Result<Backlog> {
+        let (cells, reached) = (&self.cells, self.reached(sequence)?);
+        let len = cells.sequence(sequence).len();
+        let position = |index: usize| cells.token(sequence, index).map_or(next, |token| token.position());
+        if self.first_seen(sequence, position(reached)) >= cells.window_start(sequence) {
+            return Ok(Backlog { tokens: reached..len, rebuilds_window: false });
+        }
+        // The last place whose window is whole. A recurrent state would have to be there too, so it starts anew.
+        let (mut start, mut run) = (if self.recurrent.is_some() { 0 } else { len }, usize::MAX);
+        while start > 0 {
+            if start < run {
+                run = cells.slots_before(sequence, start);
+            }
+            let is_in_block = cells.token(sequence, start).is_some_and(|token| token.sight == Sight::InBlock);
+            if !is_in_block && run <= self.first_seen(sequence, position(start)) {
+                break;
+            }
+            start -= 1;
+        }
+        ensure!(
+            cells.are_known(sequence, start..len),
+            "the sliding window of sequence {sequence} no longer holds all that position {} attends to, and its \
+             tokens come from a saved state that does not name them: remove the sequence and decode it again",
+            position(reached)
+        );
+        Ok(Backlog { tokens: start..len, rebuilds_window: true })
+    }
+
+    /// How many tokens of a sequence its recurrent state has seen, if the others can be computed again.
+    pub fn reached(&self, sequence: usize) -> Result<usize> {
         let len = self.cells.sequence(sequence).len();
         let reached = self.recurrent.as_ref().map_or(len, |recurrent| recurrent.lineage(sequence).reached());
         ensure!(
@@ -54,32 +109,27 @@ impl Ledger {
             "the recurrent state of sequence {sequence} is lost, and its tokens come from a saved state that does \
              not name them: remove the sequence and decode it again"
         );
-        let position = self.cells.token(sequence, reached).map_or(next, |token| token.position());
-        let needed =
-            window.map_or(len, |window| self.cells.count_before(sequence, window.first_seen(position)));
-        if needed >= self.cells.window_start(sequence) {
-            return Ok(Backlog { tokens: reached..len, rebuilds_window: false });
-        }
-        ensure!(
-            self.cells.are_known(sequence, 0..len),
-            "the sliding window of sequence {sequence} no longer holds all that position {position} attends to, \
-             and its tokens come from a saved state that does not name them: remove the sequence and decode it again"
-        );
-        Ok(Backlog { tokens: 0..len, rebuilds_window: true })
+        Ok(reached)
     }
 
-    /// Drops a sequence's window and its recurrent states, which are about to be made anew or were left half-made.
-    pub fn forget_derived(&mut self, sequence: usize) {
-        self.cells.release_window(sequence, self.cells.sequence(sequence).len());
+    /// Leaves a sequence's window and recurrent state as they were after `len` tokens, for a [`Backlog`] from there.
+    pub fn rewind(&mut self, sequence: usize, len: usize) {
+        let end = self.cells.sequence(sequence).len();
+        if len < end {
+            self.cells.release_window(sequence, end);
+        }
+        self.cells.revive(sequence, 0..len);
         if let Some(recurrent) = &mut self.recurrent {
-            recurrent.truncate(sequence, 0);
+            recurrent.truncate(sequence, len);
         }
     }
 
-    /// Takes back the latest tokens, which went into these cells.
-    pub fn retract(&mut self, appended: &[u32]) {
-        self.cells.retract(appended);
-        self.drop_states_past_ends();
+    /// Drops a sequence's window and its recurrent states, which may have been left half-made.
+    pub fn forget_derived(&mut self, sequence: usize) {
+        if let Some(retention) = &mut self.retention {
+            retention.release(&mut self.cells, sequence);
+        }
+        self.rewind(sequence, 0);
     }
 
     /// Notes that the keys of a store owe no rotation any more.
@@ -88,11 +138,23 @@ impl Ledger {
     }
 
     /// For when tokens have been taken off the ends of sequences.
-    pub(super) fn drop_states_past_ends(&mut self) {
+    pub(super) fn follow_cuts(&mut self) {
+        (0..self.cells.capacity().sequence_ids()).for_each(|sequence| self.follow_cut(sequence));
+    }
+
+    /// Drops what lies past a sequence's end, and takes kept slots that have come near it into the window.
+    pub(super) fn follow_cut(&mut self, sequence: usize) {
+        let cells = &mut self.cells;
+        let last = cells.bounds(sequence).map(|(_, last)| last);
         if let Some(recurrent) = &mut self.recurrent {
-            for sequence in 0..self.cells.capacity().sequence_ids() {
-                recurrent.truncate(sequence, self.cells.sequence(sequence).len());
-            }
+            recurrent.truncate(sequence, cells.sequence(sequence).len());
+        }
+        if let Some(retention) = &mut self.retention {
+            retention.truncate(sequence, last);
+        }
+        if let Some((window, last)) = self.window.as_ref().zip(last) {
+            let first = cells.count_before(sequence, window.first_kept(last));
+            cells.revive(sequence, first..cells.window_start(sequence));
         }
     }
 
@@ -101,13 +163,11 @@ impl Ledger {
         for sequence in sequences {
             let (span, len) =
                 (self.cells.span(sequence, positions.clone()), self.cells.sequence(sequence).len());
-            match &mut self.recurrent {
-                Some(_) if span.is_empty() => (),
-                Some(recurrent) if span.end == len => recurrent.truncate(sequence, span.start),
-                Some(recurrent) => recurrent.renumber(sequence, |len| without(len, &span)),
-                None => (),
+            if let Some(recurrent) = self.recurrent.as_mut().filter(|_| !span.is_empty() && span.end < len) {
+                recurrent.renumber(sequence, |len| without(len, &span));
             }
             self.cells.remove(sequence, positions.clone());
+            self.follow_cut(sequence);
         }
         Ok(())
     }
@@ -131,7 +191,7 @@ impl Ledger {
     /// Empties a sequence.
     pub(super) fn empty(&mut self, sequence: usize) {
         self.cells.remove(sequence, ALL_POSITIONS);
-        self.forget_derived(sequence);
+        self.follow_cut(sequence);
     }
 
     /// Empties the other sequences of the same cache. As upstream, a separate cache has no others unless the model
@@ -146,7 +206,10 @@ impl Ledger {
     /// The copy takes the recurrent states of whichever sequence it now begins like for longer.
     pub(super) fn copy(&mut self, from: usize, to: usize, positions: Range<i32>) -> Result<()> {
         let Some(recurrent) = self.recurrent.as_mut().filter(|_| from != to) else {
-            return self.cells.copy(from, to, positions);
+            self.cells.copy(from, to, positions)?;
+            self.retention.iter_mut().for_each(|retention| retention.share(from, to));
+            self.follow_cut(to);
+            return Ok(());
         };
         let before = self.cells.sequence(to).to_vec();
         self.cells.copy(from, to, positions)?;
@@ -160,7 +223,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// As upstream, a recurrent state does not notice that its tokens move.
+    /// A recurrent layer knows no positions, so its state stays as long as the order of its tokens does.
     pub(super) fn reposition(&mut self, selection: &Selection, movement: Movement) -> Vec<Split> {
         if let Some(recurrent) = &mut self.recurrent {
             for owner in self.cells.disturbed(selection).iter() {

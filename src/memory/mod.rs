@@ -8,12 +8,14 @@ mod layout;
 mod ledger;
 mod placement;
 mod recurrent;
+mod retention;
 mod sequences;
 mod shape;
 pub mod state;
 mod store;
 mod stores;
 mod token;
+mod undo;
 mod view;
 mod visibility;
 

@@ -1,5 +1,6 @@
 //! Finds the tokens of a pass their places in the memory.
 
+use super::SequenceSet;
 use super::layout::{Layout, Window};
 use super::ledger::Ledger;
 use super::recurrent::{Recurrent, Role, Snapshot};
@@ -8,7 +9,6 @@ use super::stores::Stores;
 use super::token::Token;
 use super::view::{CacheView, Checkpoint, RecurrentView, Run};
 use super::visibility::Sights;
-use super::{Cells, SequenceSet};
 use crate::error::Result;
 
 /// One token to be computed.
@@ -72,21 +72,29 @@ impl Placement {
         ledger: &mut Ledger,
         stores: &mut Stores,
     ) -> Result<()> {
-        let Ledger { cells, recurrent } = ledger;
         if let Some(window) = layout.window.as_ref().filter(|window| window.slack.is_some()) {
-            self.evict(steps, window, cells);
+            self.evict(steps, window, ledger);
         }
+        let Ledger { cells, recurrent, retention, .. } = ledger;
         self.cells.clear();
         self.slots.clear();
         for step in steps {
             let list = cells.sequence(step.sequence());
-            let (previous, cell) = match step.origin {
-                Origin::Batch(_) => (list.last().copied(), cells.append(step.token.clone())),
-                Origin::Replay { index, .. } => (list[..index].last().copied(), list[index]),
+            let len = list.len();
+            let (index, previous, cell) = match step.origin {
+                Origin::Batch(_) => (len, list.last().copied(), cells.append(step.token.clone())),
+                Origin::Replay { index, .. } => (index, list[..index].last().copied(), list[index]),
             };
             self.cells.push(if step.is_replay() { NO_CELL } else { cell });
             if layout.window.is_some() {
                 self.slots.push(cells.hold(cell, step.token.owners, previous).unwrap_or(NO_CELL));
+            }
+            if let Some(retention) = retention {
+                retention.offer(cells, cell, index, step.token.owners);
+                // The end of a replay, where the next prompt may well part again.
+                if index + 1 == len {
+                    retention.mark(cells, step.sequence());
+                }
             }
         }
         stores.commit(cells, |_| 0)?;
@@ -114,7 +122,7 @@ impl Placement {
 
     /// Hands the states of a pass that has been computed to their sequences.
     pub fn finish(&mut self, ledger: &mut Ledger) {
-        let Ledger { cells, recurrent: Some(recurrent) } = ledger else { return };
+        let Ledger { cells, recurrent: Some(recurrent), .. } = ledger else { return };
         for Run { tokens, owners, reaches, state, checkpoints } in self.runs.drain(..) {
             for owner in owners.iter() {
                 let len = reaches.unwrap_or(cells.sequence(owner).len());
@@ -135,9 +143,9 @@ impl Placement {
     }
 
     /// Makes room in the windows before the pass fills it.
-    fn evict(&mut self, steps: &[Step], window: &Window, cells: &mut Cells) {
+    fn evict(&mut self, steps: &[Step], window: &Window, ledger: &mut Ledger) {
         self.reaches.clear();
-        self.reaches.resize(cells.capacity().sequence_ids(), None);
+        self.reaches.resize(ledger.cells.capacity().sequence_ids(), None);
         let mut sequences = SequenceSet::default();
         for Step { token, .. } in steps {
             sequences = sequences.union(token.owners);
@@ -147,7 +155,7 @@ impl Placement {
         }
         for (sequence, (first, last)) in sequences.iter().zip(self.reaches.iter().copied().flatten()) {
             let kept = window.first_kept(last).min(window.first_seen(first));
-            cells.evict(sequence, cells.count_before(sequence, kept));
+            ledger.evict(sequence, ledger.cells.count_before(sequence, kept));
         }
     }
 

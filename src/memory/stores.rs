@@ -35,7 +35,7 @@ impl Stores {
     }
 
     /// Gives back the memory after the last cell in use, unless it is little.
-    pub(super) fn trim(&mut self, cells: &Cells) {
+    pub fn trim(&mut self, cells: &Cells) {
         self.iter_mut().for_each(|(reach, store)| store.trim(cells.extent(reach)));
     }
 

@@ -114,6 +114,10 @@ impl Cells {
         self.places[Reach::Full as usize].pool.used()
     }
 
+    pub fn used_slots(&self) -> usize {
+        self.places[Reach::Window as usize].pool.used()
+    }
+
     /// The end of the last place that is in use in a store.
     pub fn extent(&self, reach: Reach) -> usize {
         self.places[reach as usize].pool.extent()
@@ -230,9 +234,8 @@ impl Cells {
                 token.owners.insert(to);
                 self.sequences[to].push(cell);
             }
-            if let Some(slot) = slot.as_mut().filter(|slot| slot.holders.contains(from)) {
-                slot.holders.insert(to);
-            }
+            let users = slot.iter_mut().flat_map(|slot| [&mut slot.holders, &mut slot.keepers]);
+            users.filter(|users| users.contains(from)).for_each(|users| users.insert(to));
         }
         // Part of a sequence is in order if the whole is.
         if !was_empty || self.disordered.contains(from) {
@@ -263,7 +266,7 @@ impl Cells {
 
     /// Frees a cell with its last owner. The owner's list is left to the caller.
     fn disown(&mut self, cell: u32, owner: usize) {
-        self.release_slot(cell, owner);
+        self.give_up_slot(cell, owner);
         let token = &mut self.cells[cell as usize].token;
         token.owners.remove(owner);
         if token.owners.is_empty() {

@@ -15,12 +15,10 @@ pub enum Movement {
 }
 
 impl Movement {
-    /// The new position, and the rotation of the key.
-    fn apply(self, position: i32) -> (i32, i32) {
+    fn apply(self, position: i32) -> i32 {
         match self {
-            Self::Add(delta) => (position.saturating_add(delta), delta),
-            // Upstream turns the key forward by as much as the position moves back. Its logits are the reference.
-            Self::Divide(divisor) => (position / divisor, position - position / divisor),
+            Self::Add(delta) => position.saturating_add(delta),
+            Self::Divide(divisor) => position / divisor,
         }
     }
 }
@@ -80,7 +78,7 @@ impl Cells {
         let after = |token: &Token| {
             let moves =
                 token.owners.contains(selection.sequence) && selection.positions.contains(&token.position());
-            if moves { movement.apply(token.position()).0 } else { token.position() }
+            if moves { movement.apply(token.position()) } else { token.position() }
         };
         self.sequence(owner).iter().map(|&cell| after(self.get(cell))).collect()
     }
@@ -90,8 +88,8 @@ impl Cells {
         let (sequence, disturbed, mut splits) = (selection.sequence, self.disturbed(selection), Vec::new());
         for index in self.span(sequence, selection.positions.clone()) {
             let token = self.get(self.sequences[sequence][index]);
-            let (position, rotation) = movement.apply(token.position());
-            if rotation == 0 {
+            let distance = movement.apply(token.position()) - token.position();
+            if distance == 0 {
                 continue;
             }
             if self.must_split(token) {
@@ -100,11 +98,10 @@ impl Cells {
             let cell = self.sequences[sequence][index];
             let place = &mut self.cells[cell as usize].token.place;
             // A picture moves as a whole: its rows and columns count from its position.
-            let distance = position - place[0];
             place[..3].iter_mut().for_each(|axis| *axis = axis.saturating_add(distance));
             for (reach, place) in self.places_of(cell) {
                 let owed = self.places[reach as usize].shifts.entry(place).or_default();
-                *owed = owed.saturating_add(rotation);
+                *owed = owed.saturating_add(distance);
             }
         }
         for owner in disturbed.iter() {

@@ -1,7 +1,9 @@
 //! Which tokens are still in the cache of the windowed layers.
 //!
-//! Such a token has a *slot* there beside its cell. Each sequence holds the slots of its last tokens, with no gap,
-//! and a slot is freed when no sequence holds it.
+//! Such a token has a *slot* there beside its cell. Each sequence *holds* the slots of its last tokens, with no gap,
+//! and may *keep* earlier ones to go back to. A slot is freed when no sequence holds or keeps it.
+
+use std::ops::Range;
 
 use super::Cells;
 use crate::memory::sequences::SequenceSet;
@@ -11,6 +13,7 @@ use crate::memory::stores::Reach;
 pub(super) struct Slot {
     pub place: u32,
     pub holders: SequenceSet,
+    pub keepers: SequenceSet,
 }
 
 impl Cells {
@@ -18,9 +21,28 @@ impl Cells {
         self.cells[cell as usize].slot.map(|slot| slot.place)
     }
 
+    pub fn holds(&self, cell: u32, sequence: usize) -> bool {
+        self.cells[cell as usize].slot.as_ref().is_some_and(|slot| slot.holders.contains(sequence))
+    }
+
+    pub fn keeps(&self, cell: u32, sequence: usize) -> bool {
+        self.cells[cell as usize].slot.as_ref().is_some_and(|slot| slot.keepers.contains(sequence))
+    }
+
+    /// Whether a sequence holds or keeps the slot of its token with this index.
+    pub fn has_slot(&self, sequence: usize, index: usize) -> bool {
+        let cell = self.sequences[sequence][index];
+        self.holds(cell, sequence) || self.keeps(cell, sequence)
+    }
+
     /// The index of the first token that a sequence has in its window; 0 if the model has none.
     pub fn window_start(&self, sequence: usize) -> usize {
         self.sequence(sequence).partition_point(|&cell| self.has_window && !self.holds(cell, sequence))
+    }
+
+    /// Where the slots start that a sequence has, with no gap, before index `end`.
+    pub fn slots_before(&self, sequence: usize, end: usize) -> usize {
+        (0..end).rfind(|&index| !self.has_slot(sequence, index)).map_or(0, |gap| gap + 1)
     }
 
     /// Puts a token into the windows of some of its owners, if it can in the slot after that of the cell `previous`.
@@ -32,10 +54,26 @@ impl Cells {
             slot.holders = slot.holders.union(holders);
             return None;
         }
-        Some(
-            slot.insert(Slot { place: self.places[Reach::Window as usize].pool.take(previous), holders })
-                .place,
-        )
+        let place = self.places[Reach::Window as usize].pool.take(previous);
+        Some(slot.insert(Slot { place, holders, keepers: SequenceSet::default() }).place)
+    }
+
+    /// Takes kept slots among these tokens back into a sequence's window, from the last to the first gap.
+    pub fn revive(&mut self, sequence: usize, tokens: Range<usize>) {
+        for index in tokens.rev() {
+            if !self.has_slot(sequence, index) {
+                break;
+            }
+            self.change_slot(self.sequences[sequence][index], |slot| slot.holders.insert(sequence));
+        }
+    }
+
+    /// No effect on a cell without a slot.
+    pub fn set_kept(&mut self, cell: u32, sequence: usize, is_kept: bool) {
+        self.change_slot(cell, |slot| match is_kept {
+            true => slot.keepers.insert(sequence),
+            false => slot.keepers.remove(sequence),
+        });
     }
 
     /// Takes the tokens that come just before index `end` out of a sequence's window, back to the window's start.
@@ -64,17 +102,22 @@ impl Cells {
 
     /// Says whether the sequence held it.
     pub fn release_slot(&mut self, cell: u32, sequence: usize) -> bool {
-        let entry = &mut self.cells[cell as usize].slot;
-        let Some(slot) = entry.as_mut().filter(|slot| slot.holders.contains(sequence)) else { return false };
-        slot.holders.remove(sequence);
-        if slot.holders.is_empty() {
-            self.places[Reach::Window as usize].free(slot.place);
-            *entry = None;
-        }
-        true
+        let was_held = self.holds(cell, sequence);
+        self.change_slot(cell, |slot| slot.holders.remove(sequence));
+        was_held
     }
 
-    pub fn holds(&self, cell: u32, sequence: usize) -> bool {
-        self.cells[cell as usize].slot.as_ref().is_some_and(|slot| slot.holders.contains(sequence))
+    /// A sequence neither holds nor keeps a slot any more.
+    pub fn give_up_slot(&mut self, cell: u32, sequence: usize) {
+        self.release_slot(cell, sequence);
+        self.set_kept(cell, sequence, false);
+    }
+
+    fn change_slot(&mut self, cell: u32, change: impl FnOnce(&mut Slot)) {
+        let entry = &mut self.cells[cell as usize].slot;
+        entry.as_mut().map(change);
+        if let Some(slot) = entry.take_if(|slot| slot.holders.is_empty() && slot.keepers.is_empty()) {
+            self.places[Reach::Window as usize].free(slot.place);
+        }
     }
 }

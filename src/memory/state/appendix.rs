@@ -1,22 +1,25 @@
 //! What it takes to go back in a restored sequence, where upstream's layout has no place for it: each token's
-//! input, and a few checkpoints. It follows a state only if it adds something.
+//! input, a few checkpoints, and the slots that have left a window. It follows a state only if it adds something.
 
 use std::io::{Read, Seek};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
-use super::cache::{NO_ID, content_of};
+use super::cache::{self, Listed, NO_ID, SavedCache, content_of};
 use super::fields::{Field, expect_fields};
 use super::recurrent::rows;
 use super::{Reader, Scope, Writer};
 use crate::error::Result;
 use crate::memory::recurrent::{Role, Snapshot, State, StateShape};
-use crate::memory::{Content, Sight, Token};
+use crate::memory::retention::{MAX_MARKS, Marks};
+use crate::memory::{ALL_POSITIONS, Content, KvStore, Layout, Sight, Token};
 use crate::os::memory::claim;
 
 const MAGIC: [u8; 8] = *b"llama-rs";
-const VERSION: u32 = 1;
+/// The first version ends after the checkpoints, and the second goes on with kept slots.
+const VERSIONS: RangeInclusive<u32> = 1..=2;
 
 /// Stands for a token's id where an embedding follows.
 const EMBEDDING: i32 = -2;
@@ -25,15 +28,30 @@ const SIGHTS: [Sight; 3] = [Sight::Causal, Sight::StartOfBlock, Sight::InBlock];
 /// Likewise. A state has at most one checkpoint of each.
 pub const ROLES: [Role; 3] = [Role::Checkpoint, Role::PromptEnd, Role::Fork];
 
+/// Of a state's one sequence.
+pub struct Appendix {
+    pub checkpoints: Vec<Snapshot>,
+    pub kept: Option<Kept>,
+}
+
+pub struct Kept {
+    pub slots: SavedCache,
+    pub marks: Marks,
+}
+
+/// The same, to be written.
+pub type ListedSlots<'a> = (Vec<Listed<'a>>, &'a KvStore, &'a Marks);
+
 pub fn write(
     out: &mut Writer,
     tokens: &[&Token],
     checkpoints: &[&Snapshot],
-    shape: Option<&StateShape>,
+    kept: Option<ListedSlots>,
+    layout: &Layout,
     scope: Scope,
 ) -> Result<()> {
     out.bytes(&MAGIC)?;
-    out.count(VERSION as usize)?;
+    out.count(*if kept.is_some() { VERSIONS.end() } else { VERSIONS.start() } as usize)?;
     out.fields(&header(tokens.len(), scope))?;
     for token in tokens {
         out.i32(token.place[3])?;
@@ -48,23 +66,30 @@ pub fn write(
     for Snapshot { len, role, state } in checkpoints {
         out.count(*len)?;
         out.count(ROLES.iter().position(|known| known == role).unwrap_or(0))?;
-        shape.into_iter().flat_map(rows).try_for_each(|row| out.bytes(&state.bytes()[row]))?;
+        layout.recurrent.iter().flat_map(rows).try_for_each(|row| out.bytes(&state.bytes()[row]))?;
     }
-    Ok(())
+    let Some((slots, store, marks)) = kept else { return Ok(()) };
+    cache::write(out, &[slots], store, layout, scope)?;
+    out.count(marks.positions.len())?;
+    marks.positions.iter().try_for_each(|&position| out.i32(position))?;
+    out.i32(marks.missed.unwrap_or(-1))
 }
 
-/// Completes the tokens and returns the checkpoints, if an appendix follows.
+/// Completes the tokens, if an appendix follows.
 pub fn parse(
     reader: &mut Reader<impl Read + Seek>,
     tokens: &mut [Token],
-    shape: Option<&StateShape>,
+    layout: &Layout,
     scope: Scope,
-) -> Result<Option<Vec<Snapshot>>> {
+) -> Result<Option<Appendix>> {
     if !reader.skip_if_next(&MAGIC)? {
         return Ok(None);
     }
     let version = reader.u32()?;
-    ensure!(version == VERSION, "the state's appendix has version {version}, but only {VERSION} is read");
+    ensure!(
+        VERSIONS.contains(&version),
+        "the state's appendix has version {version}, which is not known here"
+    );
     expect_fields(reader, &header(tokens.len(), scope), "the appendix's")?;
     for token in tokens.iter_mut() {
         token.place[3] = reader.i32()?;
@@ -75,23 +100,42 @@ pub fn parse(
             id => content_of(id, scope)?,
         };
     }
+    let checkpoints = parse_checkpoints(reader, layout.recurrent.as_ref(), tokens.len())?;
+    let kept = (version > 1).then(|| parse_kept(reader, layout, scope)).transpose()?;
+    Ok(Some(Appendix { checkpoints, kept }))
+}
+
+fn parse_kept(reader: &mut Reader<impl Read + Seek>, layout: &Layout, scope: Scope) -> Result<Kept> {
+    let window = layout.window.as_ref().ok_or_else(|| invalid!("the state has a sliding window"))?;
+    let (slots, count) = (SavedCache::parse(reader, &window.shape, layout, scope)?, reader.u32()? as usize);
+    ensure!(count <= MAX_MARKS, "the state is damaged: it claims {count} marks");
+    let positions = (0..count).map(|_| reader.position()).collect::<Result<_>>()?;
+    let missed = Some(reader.i32()?).filter(|position| ALL_POSITIONS.contains(position));
+    Ok(Kept { slots, marks: Marks { positions, missed } })
+}
+
+fn parse_checkpoints(
+    reader: &mut Reader<impl Read + Seek>,
+    shape: Option<&StateShape>,
+    tokens: usize,
+) -> Result<Vec<Snapshot>> {
     let count = reader.u32()? as usize;
     let Some(shape) = shape.filter(|_| count <= ROLES.len()) else {
         ensure!(count == 0, "the state is damaged: it claims {count} checkpoints");
-        return Ok(Some(Vec::new()));
+        return Ok(Vec::new());
     };
     let mut checkpoints: Vec<Snapshot> = Vec::new();
     for _ in 0..count {
         let (len, role) = (reader.u32()? as usize, ROLES.get(reader.u32()? as usize));
         let role = *role.ok_or_else(|| invalid!("the state is damaged: a checkpoint has no valid role"))?;
-        let follows = checkpoints.last().map_or(0, |last| last.len) < len && len < tokens.len();
-        ensure!(follows, "the state is damaged: it has a checkpoint after {len} of {} tokens", tokens.len());
+        let follows = checkpoints.last().map_or(0, |last| last.len) < len && len < tokens;
+        ensure!(follows, "the state is damaged: it has a checkpoint after {len} of {tokens} tokens");
         reader.require(rows(shape).map(|row| row.len() as u64).sum())?;
         let mut state = State::zeroed(shape)?;
         rows(shape).try_for_each(|row| reader.read(&mut state.bytes_mut()[row]))?;
         checkpoints.push(Snapshot { len, role, state: Arc::new(state) });
     }
-    Ok(Some(checkpoints))
+    Ok(checkpoints)
 }
 
 fn header(tokens: usize, scope: Scope) -> [Field; 2] {

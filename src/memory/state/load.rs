@@ -3,6 +3,7 @@
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
+use super::appendix::{Appendix, Kept};
 use super::cache::{SavedCache, check_fit};
 use super::recurrent::{self, SavedState};
 use super::rows::Target;
@@ -11,7 +12,7 @@ use crate::error::{Result, Within};
 use crate::memory::recurrent::{Role, Snapshot};
 use crate::memory::{
     ALL_POSITIONS, Cells, Content, Layout, Ledger, MAX_SEQUENCES, Memory, PositionAxes, SequenceSet, Stores,
-    Window, sequence_index,
+    Token, Window, sequence_index,
 };
 
 /// A state that has been checked against a memory's layout. Its keys and values are still in the source.
@@ -20,8 +21,7 @@ pub struct Image {
     full: SavedCache,
     window: SavedCache,
     states: Vec<SavedState>,
-    /// Of its one sequence; `None` if it has no appendix.
-    checkpoints: Option<Vec<Snapshot>>,
+    appendix: Option<Appendix>,
 }
 
 /// Whether the tokens that a file begins with are taken for the inputs of its `count` cells. `llama-completion`
@@ -54,19 +54,17 @@ impl Image {
         let window = cache(layout.window.as_ref().map(|window| &window.shape))?;
         let shape = layout.recurrent.as_ref();
         let states = shape.map_or(Ok(Vec::new()), |shape| recurrent::parse(reader, shape))?;
-        let may_have_appendix =
-            !full.tokens.is_empty() && (shape.is_some() || scope.in_file && layout.window.is_some());
-        let checkpoints = match may_have_appendix {
-            true => appendix::parse(reader, &mut full.tokens, shape, scope)?,
+        let appendix = match !full.tokens.is_empty() && (shape.is_some() || layout.window.is_some()) {
+            true => appendix::parse(reader, &mut full.tokens, layout, scope)?,
             false => None,
         };
-        Ok(Self { scope, full, window, states, checkpoints })
+        Ok(Self { scope, full, window, states, appendix })
     }
 
     /// Takes the tokens of a file for the inputs of its cells, if nothing else names those.
     pub fn name_tokens(&mut self, tokens: &[i32], layout: &Layout) {
         let count = self.full.tokens.len();
-        if self.checkpoints.is_none() && names_tokens(tokens, count, self.full.owners(), layout, self.scope) {
+        if self.appendix.is_none() && names_tokens(tokens, count, self.full.owners(), layout, self.scope) {
             for (index, &id) in self.full.order().into_iter().zip(tokens) {
                 self.full.tokens[index].content = Content::Id(id);
             }
@@ -89,8 +87,11 @@ impl Image {
                 targets = self.full.order().into_iter().map(append).collect();
             }
             self.install_states(ledger);
-            let loaded = self.load_rows(reader, targets, &mut ledger.cells, stores, layout);
-            loaded.inspect_err(|_| replaced.iter().for_each(|sequence| ledger.empty(sequence)))
+            let loaded = self.load_rows(reader, targets, ledger, stores, layout);
+            for sequence in replaced.iter() {
+                if loaded.is_ok() { self.settle_window(ledger, sequence) } else { ledger.empty(sequence) }
+            }
+            loaded
         })
     }
 
@@ -105,7 +106,10 @@ impl Image {
                 self.states.iter().all(|it| !it.owners.is_empty()),
                 "a recurrent state is in no sequence"
             );
-            ensure!(self.checkpoints.as_ref().is_none_or(Vec::is_empty), "the state is that of one sequence");
+            ensure!(
+                self.appendix.as_ref().is_none_or(|it| it.checkpoints.is_empty() && it.kept.is_none()),
+                "the state is that of one sequence"
+            );
             return Ok((0..layout.capacity.sequence_ids()).collect());
         };
         let count = saved.len().max(self.states.len());
@@ -158,18 +162,19 @@ impl Image {
                 None => (),
             }
         }
-        ledger.drop_states_past_ends();
+        ledger.follow_cuts();
         Ok(())
     }
 
     fn install_states(&mut self, ledger: &mut Ledger) {
-        let Ledger { cells, recurrent: Some(recurrent) } = ledger else { return };
+        let Ledger { cells, recurrent: Some(recurrent), .. } = ledger else { return };
         for saved in &self.states {
             for owner in saved.owners.iter() {
                 let len = cells.sequence(owner).len();
                 let latest = Snapshot { len, role: Role::Checkpoint, state: Arc::clone(&saved.state) };
-                let checkpoints = self.checkpoints.take().unwrap_or_default();
-                checkpoints.into_iter().chain([latest]).for_each(|snapshot| recurrent.push(owner, snapshot));
+                let checkpoints =
+                    self.appendix.iter_mut().flat_map(|appendix| appendix.checkpoints.drain(..));
+                checkpoints.chain([latest]).for_each(|snapshot| recurrent.push(owner, snapshot));
                 let first = recurrent.lineage(owner).lengths().next().unwrap_or(len);
                 recurrent.set_anchored(owner, !cells.are_known(owner, 0..first));
             }
@@ -180,14 +185,36 @@ impl Image {
         &self,
         reader: &mut Reader<impl Read + Seek>,
         targets: Vec<Target>,
-        cells: &mut Cells,
+        ledger: &mut Ledger,
         stores: &mut Stores,
         layout: &Layout,
     ) -> Result<()> {
+        let cells = &mut ledger.cells;
         let slots = layout.window.as_ref().map_or(Vec::new(), |window| self.fill_windows(cells, window));
+        let kept = self.kept().zip(self.scope.sequence).filter(|_| ledger.retention.is_some());
+        let kept = kept.map(|(kept, sequence)| (&kept.slots, keep_slots(&kept.slots, cells, sequence)));
         stores.commit(cells, |_| 0)?;
         self.full.load(reader, targets, &mut stores.full)?;
-        stores.window.as_mut().map_or(Ok(()), |store| self.window.load(reader, slots, store))
+        let Some(store) = &mut stores.window else { return Ok(()) };
+        [(&self.window, slots)]
+            .into_iter()
+            .chain(kept)
+            .try_for_each(|(saved, slots)| saved.load(reader, slots, store))
+    }
+
+    fn kept(&self) -> Option<&Kept> {
+        self.appendix.as_ref()?.kept.as_ref()
+    }
+
+    fn settle_window(&self, ledger: &mut Ledger, sequence: usize) {
+        ledger.follow_cut(sequence);
+        match &mut ledger.retention {
+            Some(retention) if self.scope.partial => retention.mark(&mut ledger.cells, sequence),
+            Some(retention) => {
+                retention.adopt(&mut ledger.cells, sequence, self.kept().map(|it| it.marks.clone()))
+            }
+            None => (),
+        }
     }
 
     /// Gives slots to the last tokens of each sequence, as far back as the saved window has them.
@@ -204,16 +231,30 @@ impl Image {
                     position == self.window.tokens[index].position() && position >= first_kept
                 })
                 .collect();
-            for &(_, cell) in &matched {
-                cells.release_slot(cell, sequence);
-            }
             let mut previous = None;
             for (index, cell) in matched.into_iter().rev() {
+                let was_kept = cells.keeps(cell, sequence);
+                cells.give_up_slot(cell, sequence);
                 let slot = cells.hold(cell, SequenceSet::of(sequence), previous.replace(cell));
+                cells.set_kept(cell, sequence, was_kept);
                 targets.extend(slot.map(|slot| (index, slot)));
             }
             cells.close_window(sequence);
         }
         targets
     }
+}
+
+/// Gives kept slots to those tokens of a sequence that their positions single out.
+fn keep_slots(saved: &SavedCache, cells: &mut Cells, sequence: usize) -> Vec<Target> {
+    let mut previous = None;
+    let keep = |(index, token): (usize, &Token)| {
+        let span = cells.span(sequence, token.position()..token.position() + 1);
+        let &[cell] = &cells.sequence(sequence)[span] else { return None };
+        let slot = cells.hold(cell, SequenceSet::of(sequence), previous.replace(cell))?;
+        cells.set_kept(cell, sequence, true);
+        cells.release_slot(cell, sequence);
+        Some((index, slot))
+    };
+    saved.tokens.iter().enumerate().filter_map(keep).collect()
 }

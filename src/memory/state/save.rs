@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::appendix::ListedSlots;
 use super::cache::{self, Listed};
 use super::load::names_tokens;
 use super::recurrent::{self, SavedState};
@@ -24,8 +25,14 @@ pub fn save(
     scope: Scope,
     file_tokens: &[i32],
 ) -> Result<()> {
-    let (layout, ledger) = (memory.layout(), memory.ledger());
-    let (cells, sequences) = (ledger.cells(), scope.sequences(layout));
+    let (layout, mut ledger) = (memory.layout(), memory.ledger());
+    let sequences = scope.sequences(layout);
+    if scope.partial
+        && let Ledger { cells, retention: Some(retention), .. } = &mut *ledger
+    {
+        sequences.iter().for_each(|sequence| retention.mark(cells, sequence));
+    }
+    let cells = ledger.cells();
     let mut full = Vec::new();
     if !scope.partial {
         full = list(cells, sequences, |_| 0, Some);
@@ -43,17 +50,47 @@ pub fn save(
     let tokens: Vec<&Token> = full.iter().flatten().map(|listed| listed.token).collect();
     let named = names_tokens(file_tokens, tokens.len(), owners, layout, scope).then_some(file_tokens);
     let checkpoints = checkpoints(&ledger, scope);
-    // Without one, a window's tokens are at worst unknown, which matters only far back.
-    let may_need_one = layout.recurrent.is_some() || named.is_some();
-    if may_need_one && !(checkpoints.is_empty() && is_implied(&tokens, named, layout)) {
-        appendix::write(out, &tokens, &checkpoints, layout.recurrent.as_ref(), scope)?;
+    // With one, llama.cpp would refuse a window's file or miss what follows it.
+    let may_have_one =
+        layout.recurrent.is_some() || named.is_some() || layout.trims_window() && !scope.in_file;
+    if may_have_one && !(checkpoints.is_empty() && is_implied(&tokens, named, layout)) {
+        appendix::write(
+            out,
+            &tokens,
+            &checkpoints,
+            kept_slots(&ledger, stores, layout, scope),
+            layout,
+            scope,
+        )?;
     }
     Ok(())
+}
+
+/// The slots that a sequence has before those of its saved window.
+fn kept_slots<'a>(
+    ledger: &'a Ledger,
+    stores: &'a Stores,
+    layout: &Layout,
+    scope: Scope,
+) -> Option<ListedSlots<'a>> {
+    let (cells, sequence) = (ledger.cells(), scope.between_turns()?);
+    let marks = ledger.retention.as_ref()?.marks(sequence);
+    let listed = |index: usize| {
+        let cell = Some(cells.sequence(sequence)[index]).filter(|_| cells.has_slot(sequence, index))?;
+        Some(Listed { token: cells.get(cell), owners: SequenceSet::of(sequence), place: cells.slot(cell)? })
+    };
+    let slots = (0..first_saved(cells, sequence, layout.window.as_ref()?, scope)).filter_map(listed);
+    Some((slots.collect(), stores.window.as_ref()?, marks))
 }
 
 impl Scope {
     pub fn sequences(&self, layout: &Layout) -> SequenceSet {
         self.sequence.map_or_else(|| (0..layout.capacity.sequences).collect(), SequenceSet::of)
+    }
+
+    /// Only a sequence's buffer carries places to go back to: that is where a server keeps a chat between its turns.
+    fn between_turns(&self) -> Option<usize> {
+        self.sequence.filter(|_| !self.in_file && !self.partial)
     }
 }
 
@@ -116,11 +153,8 @@ fn latest_states(ledger: &Ledger, sequences: SequenceSet, scope: Scope) -> Vec<S
     states
 }
 
-/// Only a sequence's buffer carries checkpoints: that is where a server keeps a chat between its turns.
 fn checkpoints(ledger: &Ledger, scope: Scope) -> Vec<&Snapshot> {
-    let Some(sequence) = scope.sequence.filter(|_| !scope.in_file && !scope.partial) else {
-        return Vec::new();
-    };
+    let Some(sequence) = scope.between_turns() else { return Vec::new() };
     let older = snapshots(ledger, sequence).split_last().map_or(&[][..], |(_, older)| older);
     let newest = |role| older.iter().rfind(|checkpoint| checkpoint.role == role);
     let mut chosen: Vec<&Snapshot> = appendix::ROLES.into_iter().filter_map(newest).collect();

@@ -87,7 +87,7 @@ impl Session {
     pub fn backlog(&self, sequence: usize) -> usize {
         let ledger = unsafe { &*self.ctx }.context.memory().unwrap().ledger();
         let next = ledger.cells().bounds(sequence).map_or(0, |(_, last)| last + 1);
-        ledger.backlog(sequence, next, self.layout().window.as_ref()).unwrap().tokens.len()
+        ledger.backlog(sequence, next).unwrap().tokens.len()
     }
 
     #[track_caller]
