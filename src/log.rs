@@ -1,8 +1,9 @@
 //! Log lines, sent to the host's sink or else to standard error.
 
 use std::fmt::Arguments;
-use std::io::Write;
-use std::sync::{PoisonError, RwLock};
+
+use crate::os::global::Global;
+use crate::os::stderr;
 
 /// Numbered as `ggml_log_level`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,20 +18,17 @@ pub enum Level {
 
 pub type Sink = fn(Level, &str);
 
-static SINK: RwLock<Option<Sink>> = RwLock::new(None);
+static SINK: Global<Option<Sink>> = Global::new(None);
 
 pub fn set_sink(sink: Option<Sink>) {
-    *SINK.write().unwrap_or_else(PoisonError::into_inner) = sink;
+    SINK.with(|current| *current = sink);
 }
 
 /// Sends `text` as it is, with no newline added.
 pub fn write(level: Level, text: &str) {
-    // Copied out so that a sink may itself replace the sink.
-    let sink = *SINK.read().unwrap_or_else(PoisonError::into_inner);
-    match sink {
+    match SINK.with(|sink| *sink) {
         Some(sink) => sink(level, text),
-        // A closed standard error is no reason to fail the host's call.
-        None => drop(std::io::stderr().write_all(text.as_bytes())),
+        None => stderr::write(text.as_bytes()),
     }
 }
 

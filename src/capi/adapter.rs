@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use libc::FILE;
 
@@ -14,6 +14,7 @@ use super::stream;
 use super::types::llama_token;
 use crate::error::{Result, Within};
 use crate::model::Lora;
+use crate::os::global::Global;
 use crate::source::{Access, Source};
 
 /// The first bytes of an adapter in the format that came before GGUF, which cannot be loaded.
@@ -30,16 +31,12 @@ pub struct llama_adapter_lora {
 
 /// Every live adapter. An adapter goes with its model, and callers free the two in either order, so a handle is
 /// looked up here before it is trusted.
-static ADAPTERS: Mutex<Vec<Arc<llama_adapter_lora>>> = Mutex::new(Vec::new());
-
-fn adapters() -> MutexGuard<'static, Vec<Arc<llama_adapter_lora>>> {
-    ADAPTERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static ADAPTERS: Global<Vec<Arc<llama_adapter_lora>>> = Global::new(Vec::new());
 
 /// The adapter behind a handle, unless it has been freed.
 pub(super) fn live(handle: *const llama_adapter_lora) -> Result<Arc<llama_adapter_lora>> {
     ensure!(!handle.is_null(), "the adapter is NULL");
-    let found = adapters().iter().find(|adapter| Arc::as_ptr(adapter) == handle).cloned();
+    let found = ADAPTERS.with(|all| all.iter().find(|adapter| Arc::as_ptr(adapter) == handle).cloned());
     found.ok_or_else(|| invalid!("the adapter has been freed, by itself or with its model"))
 }
 
@@ -56,10 +53,12 @@ unsafe fn answer_with(
 }
 
 fn free_where(is_freed: impl Fn(&llama_adapter_lora) -> bool) {
-    let mut adapters = adapters();
-    adapters.retain(|adapter| !is_freed(adapter));
-    // Leaves nothing on the heap for `dlclose` to leak.
-    adapters.shrink_to_fit();
+    // They are dropped outside the lock. A new list leaves nothing on the heap for `dlclose` to leak.
+    let _freed: Vec<_> = ADAPTERS.with(|all| {
+        let (freed, kept) = all.drain(..).partition(|adapter| is_freed(adapter));
+        *all = kept;
+        freed
+    });
 }
 
 pub(super) fn free_all_of(model: *const llama_model) {
@@ -76,7 +75,7 @@ unsafe fn load(model: *const llama_model, open: impl FnOnce() -> Result<Source>)
         let lora = Arc::new(Lora::load(&loaded.model, source)?);
         let adapter = Arc::new(llama_adapter_lora { lora, meta, invocation, owner: model.addr() });
         let handle = Arc::as_ptr(&adapter).cast_mut();
-        adapters().push(adapter);
+        ADAPTERS.with(|all| all.push(adapter));
         Ok(handle)
     };
     guard_catching(null_mut(), || load().within(|| "cannot load the adapter"))

@@ -2,12 +2,13 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::c_enum::CEnum;
 use super::ggml::ggml_numa_strategy;
 use super::guard::guard;
 use super::pointers::copy_text;
-use super::{host_ggml, host_log};
+use super::{host_ggml, no_effect, stock_program};
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
     Ok(version) => version,
@@ -19,6 +20,15 @@ pub(super) fn identity() -> String {
     format!("libllama-rs {} : kernels = {}", VERSION.to_string_lossy(), crate::kernels::tier_name())
 }
 
+/// Once, at the start or at the first load.
+pub(super) fn introduce() {
+    static IS_KNOWN: AtomicBool = AtomicBool::new(false);
+    if !IS_KNOWN.swap(true, Ordering::Relaxed) {
+        stock_program::show(&identity());
+        no_effect::in_process();
+    }
+}
+
 /// Notes which CPUs the process may use, and loads the back ends of the program's ggml if it has none yet.
 /// Call it once at the start.
 #[unsafe(no_mangle)]
@@ -27,6 +37,7 @@ pub extern "C-unwind" fn llama_backend_init() {
         // First, since ggml's back ends may pin this thread to one core.
         crate::os::cpus::init();
         host_ggml::load_backends();
+        introduce();
         Ok(())
     });
 }
@@ -35,15 +46,13 @@ pub extern "C-unwind" fn llama_backend_init() {
 /// tools, waits for the tool's log to be printed.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_backend_free() {
-    host_log::flush();
+    stock_program::flush_log();
 }
 
 /// Has no effect.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_numa_init(numa: CEnum<ggml_numa_strategy>) {
-    if numa.0 != 0 {
-        log_warn!("libllama-rs: the NUMA strategy has no effect; use numactl");
-    }
+    no_effect::of_numa(numa.0 != 0);
 }
 
 /// The release of llama.cpp whose interface this library has.

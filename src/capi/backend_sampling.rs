@@ -10,6 +10,7 @@ use std::ptr::null_mut;
 
 use super::context::{llama_context, with_context};
 use super::guard::guard;
+use super::no_effect;
 use super::pointers::borrow_mut;
 use super::sampler::llama_sampler;
 use super::types::{LLAMA_TOKEN_NULL, llama_seq_id, llama_token};
@@ -21,11 +22,7 @@ pub extern "C-unwind" fn llama_set_sampler(
     seq_id: llama_seq_id,
     smpl: *mut llama_sampler,
 ) -> bool {
-    if !smpl.is_null() {
-        log_warn!(
-            "llama_set_sampler: backend sampling is not supported; samplers run on the logits as usual"
-        );
-    }
+    no_effect::of_backend_sampling(!smpl.is_null());
     smpl.is_null()
 }
 

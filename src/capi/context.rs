@@ -12,6 +12,7 @@ use super::eval_callback;
 use super::ggml::{ggml_abort_callback, ggml_threadpool_t};
 use super::guard::{call_host, guard, guard_catching, is_unwinding};
 use super::model::llama_model;
+use super::no_effect;
 use super::pointers::{borrow, borrow_mut, hand_over, release, slice};
 use crate::context::{AbortCallback, Batch, Context, Perf, Threads};
 use crate::error::Result;
@@ -85,18 +86,12 @@ pub unsafe extern "C-unwind" fn llama_init_from_model(
         context.set_observer(unsafe {
             eval_callback::observer(&handle.model, params.cb_eval, params.cb_eval_user_data)
         });
-        warn_of_ignored(&params);
+        no_effect::in_context(&params, &context);
         if let Some(stretched) = options.stretched_context(&handle.model.config) {
             handle.n_ctx_train.store(stretched, Ordering::Relaxed);
         }
         Ok(hand_over(llama_context { context, model, batch: Batch::default(), all_tokens: Vec::new() }))
     })
-}
-
-fn warn_of_ignored(params: &llama_context_params) {
-    if !params.samplers.is_null() && params.n_samplers > 0 {
-        log_warn!("llama_context: backend sampling is not supported; samplers run on the logits as usual");
-    }
 }
 
 /// A batch also stops once any callback has unwound.

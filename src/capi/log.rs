@@ -1,14 +1,14 @@
 //! Where log lines go.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::io::Write;
-use std::sync::{Mutex, PoisonError};
 
 use super::ggml::ggml_log_callback;
 use super::guard::call_host;
 use super::host_ggml;
 use super::pointers::c_string;
 use crate::log::{self, Level};
+use crate::os::global::Global;
+use crate::os::stderr;
 
 type Callback = unsafe extern "C-unwind" fn(i32, *const c_char, *mut c_void);
 
@@ -21,16 +21,16 @@ struct Logger {
 // SAFETY: `data` is only handed back to the callback, which `llama_log_set` says any thread may call.
 unsafe impl Send for Logger {}
 
-static LOGGER: Mutex<Logger> = Mutex::new(Logger { callback: to_stderr, data: std::ptr::null_mut() });
+static LOGGER: Global<Logger> = Global::new(Logger { callback: to_stderr, data: std::ptr::null_mut() });
 
 fn logger() -> Logger {
-    *LOGGER.lock().unwrap_or_else(PoisonError::into_inner)
+    LOGGER.with(|logger| *logger)
 }
 
 unsafe extern "C-unwind" fn to_stderr(_level: i32, text: *const c_char, _data: *mut c_void) {
     if !text.is_null() {
         // SAFETY: log callbacks are given C strings.
-        let _ = std::io::stderr().write_all(unsafe { CStr::from_ptr(text) }.to_bytes());
+        stderr::write(unsafe { CStr::from_ptr(text) }.to_bytes());
     }
 }
 
@@ -46,9 +46,8 @@ fn to_callback(level: Level, text: &str) {
 pub unsafe extern "C-unwind" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
     // The host's ggml may outlive this library, so it never gets the address of our default.
     let custom = log_callback.filter(|&callback| !std::ptr::fn_addr_eq(callback, to_stderr as Callback));
-    *LOGGER.lock().unwrap_or_else(PoisonError::into_inner) =
-        Logger { callback: custom.unwrap_or(to_stderr), data: user_data };
-    log::set_sink(Some(to_callback));
+    LOGGER.with(|logger| *logger = Logger { callback: custom.unwrap_or(to_stderr), data: user_data });
+    log::set_sink(custom.and(Some(to_callback)));
     // SAFETY: the caller's contract.
     unsafe { host_ggml::set_log_callback(custom, user_data) };
 }

@@ -13,6 +13,7 @@ use super::split::Splitter;
 use crate::error::{ErrorKind, Result};
 use crate::memory::{CacheTypes, Capacity, Layout, Memory, SequenceSet, Settings, Step, Stores};
 use crate::model::{Model, Pooling, Rope, Runner};
+use crate::source::Kept;
 
 /// The part of a context that computes. A model loaded without its weights gets none.
 pub struct Engine {
@@ -164,7 +165,12 @@ impl Engine {
         stores: &mut Stores,
         afterwards: Afterwards,
     ) -> Result<()> {
-        let Self { runner, outputs, plan, splitter, pass, appended, .. } = self;
+        let Self { model, runner, outputs, plan, splitter, pass, appended, .. } = self;
+        let check_weights = || model.kept.as_ref().map_or(Ok(()), Kept::check_weights);
+        // A state can still be saved, unless that takes a replay.
+        if !plan.steps.is_empty() {
+            check_weights()?;
+        }
         let (batch, threads) = (request.batch, request.mode.threads);
         let mut job = Job { batch, threads, runner, outputs, memory, stores, abort: request.abort };
         plan.rebuilt.iter().for_each(|&(sequence, len)| memory.ledger().rewind(sequence, len));
@@ -172,7 +178,8 @@ impl Engine {
         appended.clear();
         let result = splitter.passes().iter().try_for_each(|steps| {
             let before = appended.len();
-            let result = pass.run(&mut job, &plan.steps[steps.clone()], appended);
+            let result =
+                pass.run(&mut job, &plan.steps[steps.clone()], appended).and_then(|()| check_weights());
             let kept = match &result {
                 Ok(()) if afterwards == Afterwards::Keep => return result,
                 Err(error) if error.kind() == ErrorKind::Cancelled => before,
@@ -180,7 +187,7 @@ impl Engine {
             };
             let mut ledger = memory.ledger();
             if result.is_err() {
-                plan.rebuilt.iter().for_each(|&(sequence, _)| ledger.forget_derived(sequence));
+                plan.rebuilt.iter().for_each(|&(sequence, len)| ledger.forget_derived(sequence, len));
             }
             ledger.retract(appended.drain(kept..).as_slice());
             result

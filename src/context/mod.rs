@@ -10,6 +10,7 @@ mod pass;
 mod perf;
 mod plan;
 mod pooling;
+mod seal;
 mod split;
 mod state;
 
@@ -22,6 +23,7 @@ pub use estimate::Estimate;
 pub use options::{Mode, Options, Sizes, Threads};
 pub use pass::ObserverCallback;
 pub use perf::{Perf, Work};
+use seal::Origin;
 pub use state::{FileKind, Part, StateFile};
 
 use crate::error::{Error, Result};
@@ -29,6 +31,7 @@ pub use crate::memory::MAX_SEQUENCES;
 use crate::memory::{Layout, Memory};
 use crate::model::{Adapters, ControlVector, Lora, Model, Runner};
 use crate::os::clock::micros;
+use crate::source::Kept;
 
 /// Asked during a batch whether to stop.
 pub type AbortCallback = Box<dyn FnMut() -> bool>;
@@ -48,6 +51,7 @@ pub struct Context {
     model: Arc<Model>,
     sizes: Sizes,
     flash_attention: bool,
+    origin: Origin,
     rules: BatchRules,
     /// An encoder has no memory, and so no layout.
     layout: Option<Layout>,
@@ -76,6 +80,11 @@ impl Context {
             abort: Box::new(|| false),
             sizes,
             flash_attention: options.flash_attention,
+            origin: Origin::new(
+                model.fingerprint,
+                options.rope.freq_base.unwrap_or(model.config.rope.freq_base),
+                options.rope.freq_scale.unwrap_or(model.config.rope.freq_scale),
+            ),
             rules: BatchRules::default(),
             layout,
             memory: memory.transpose()?,
@@ -219,6 +228,7 @@ impl Context {
     fn process(&mut self, batch: &Batch, run: impl FnOnce(&mut Engine, Request) -> Result<()>) -> Result<()> {
         let (began, limits) = (micros(), self.limits());
         let engine = self.engine.as_mut().ok_or_else(no_weights)?;
+        let _shield = self.model.kept.as_ref().and_then(Kept::shield);
         run(engine, Request { batch, mode: self.mode, limits, abort: &mut self.abort })?;
         self.perf.record(batch.entries().len(), began);
         Ok(())

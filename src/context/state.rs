@@ -1,20 +1,24 @@
 //! Saving and restoring a context's memory, in buffers and in files. `docs/state.md` describes the formats.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::engine::Request;
+use super::seal::Sealed;
 use super::{Batch, Context};
 use crate::error::{Result, Within};
 use crate::memory::Memory;
 use crate::memory::state::{self, Image, Reader, Scope, Writer};
-use crate::os::replace::replace_file;
+use crate::os::replace::{Handles, Replacement};
+use crate::source::Kept;
 
 /// Starts the state of a sequence in a buffer.
 const SEQUENCE_MAGIC: u32 = 0xaf14_3cd8;
 /// Longer than any architecture's name.
 const MAX_NAME_BYTES: usize = 64;
+const WRITE_BUFFER_BYTES: usize = 1 << 18;
 
 /// What to save or restore.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +49,8 @@ pub struct FileKind {
 /// A state file, read up to its tokens.
 pub struct StateFile<'a> {
     path: &'a Path,
-    reader: Reader<BufReader<File>>,
+    file: Arc<File>,
+    reader: Reader<BufReader<Arc<File>>>,
     token_count: usize,
 }
 
@@ -57,15 +62,15 @@ impl<'a> StateFile<'a> {
         let open = || -> Result<Self> {
             // Opening a pipe would wait for a writer.
             ensure!(path.metadata()?.is_file(), "it is not a regular file");
-            let file = File::open(path)?;
+            let file = Arc::new(File::open(path)?);
             let len = file.metadata()?.len();
-            let mut reader = Reader::new(BufReader::with_capacity(1 << 16, file), len);
+            let mut reader = Reader::new(BufReader::with_capacity(1 << 16, Arc::clone(&file)), len);
             let (magic, version) = (reader.u32()?, reader.u32()?);
             ensure!(magic == kind.magic, "it starts with {magic:#010x}, not with {:#010x}", kind.magic);
             ensure!(version == kind.version, "it has version {version}, but only {} is read", kind.version);
             let token_count = reader.u32()? as usize;
             reader.require(4 * token_count as u64)?;
-            Ok(Self { path, reader, token_count })
+            Ok(Self { path, file, reader, token_count })
         };
         open().within(|| format!("cannot load state from {}", path.display()))
     }
@@ -113,25 +118,37 @@ impl Context {
     ) -> Result<usize> {
         let count =
             u32::try_from(tokens.len()).map_err(|_| invalid!("{} tokens are too many", tokens.len()))?;
-        let mut len = 0;
-        replace_file(path, |file| {
-            let out = &mut Writer::new(file);
+        let mut save = || -> Result<usize> {
+            let replacement = Replacement::new(path, Handles::All)?;
+            let mut file = BufWriter::with_capacity(WRITE_BUFFER_BYTES, replacement.file());
+            let out = &mut Writer::new(&mut file);
             [kind.magic, kind.version, count].iter().try_for_each(|word| out.bytes(&word.to_le_bytes()))?;
             tokens.iter().try_for_each(|&token| out.i32(token))?;
             if let Part::Whole = part {
                 self.write_header(part, out)?;
             }
             self.write_memory(part, Some(tokens), out)?;
-            len = out.written();
-            Ok(())
-        })
-        .within(|| format!("cannot save state to {}", path.display()))?;
-        Ok(len)
+            let len = out.written();
+            file.flush()?;
+            drop(file);
+            if !replacement.is_stream() {
+                self.sealed(replacement.file(), part, tokens.len()).write(len as u64, self.origin)?;
+            }
+            replacement.sync()?;
+            replacement.commit()?;
+            Ok(len)
+        };
+        save().within(|| format!("cannot save state to {}", path.display()))
+    }
+
+    fn sealed<'a>(&self, file: &'a File, part: Part, tokens: usize) -> Sealed<'a> {
+        let layout = part.sequence().and(self.layout.as_ref());
+        Sealed::new(file, (StateFile::HEADER_BYTES + 4 * tokens) as u64, layout.map(state::lone_cell_bytes))
     }
 
     /// Puts the file's tokens at the start of `tokens`, and returns the number of bytes read.
     pub fn restore_state_file(&mut self, part: Part, file: StateFile, tokens: &mut [i32]) -> Result<usize> {
-        let StateFile { path, mut reader, token_count } = file;
+        let StateFile { path, file, mut reader, token_count } = file;
         let mut restore = || -> Result<usize> {
             let room = tokens.len();
             ensure!(token_count <= room, "it has {token_count} tokens, but the buffer has room for {room}");
@@ -140,6 +157,7 @@ impl Context {
             // As upstream, a caller's own data may follow a sequence: the length returned says where it starts.
             let (len, extra) = (reader.offset() as usize, reader.remaining());
             ensure!(extra == 0 || !matches!(part, Part::Whole), "{extra} bytes follow the end of the state");
+            self.sealed(&file, part, token_count).check(len as u64, &self.origin)?;
             reader.seek(StateFile::HEADER_BYTES as u64)?;
             for token in &mut tokens[..token_count] {
                 *token = reader.i32()?;
@@ -174,6 +192,7 @@ impl Context {
         let mut stores = memory.claim()?;
         // The format has no place for rotations or replays that are still owed.
         if let Some(engine) = &mut self.engine {
+            let _shield = self.model.kept.as_ref().and_then(Kept::shield);
             let request = Request { batch: &Batch::default(), mode: self.mode, limits, abort: &mut || false };
             engine.catch_up(scope.sequences(memory.layout()), request, memory, &mut stores)?;
         }

@@ -48,11 +48,20 @@ pub struct Pool {
     cores: &'static Cores,
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// The one that has the workers.
+    process: u32,
 }
 
 impl Pool {
     pub fn new(cores: &'static Cores) -> Self {
-        Self { cores, shared: Arc::default(), workers: Vec::new() }
+        Self { cores, shared: Arc::default(), workers: Vec::new(), process: std::process::id() }
+    }
+
+    /// A forked child has none of the workers, and one of them may have held a lock.
+    fn leave_parents_workers(&mut self) {
+        if self.process != std::process::id() {
+            std::mem::forget(std::mem::replace(self, Self::new(self.cores)));
+        }
     }
 
     pub fn caller_works(&self) -> bool {
@@ -65,6 +74,7 @@ impl Pool {
 
     /// Starts workers until `threads` threads can work, and returns how many of those there are.
     pub fn grow(&mut self, threads: usize) -> Result<usize> {
+        self.leave_parents_workers();
         while self.threads() < threads {
             match self.start_worker() {
                 Ok(worker) => self.workers.push(worker),
@@ -125,6 +135,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        self.leave_parents_workers();
         self.shared.stop.store(true, SeqCst);
         self.shared.job_opened.notify();
         self.workers.drain(..).for_each(|worker| drop(worker.join()));

@@ -1,6 +1,7 @@
 //! Sharing out tasks among threads, each with scratch of its own.
 
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Buffer;
 use super::pool::Pool;
@@ -36,12 +37,10 @@ impl Default for Team {
 
 /// Says once if a caller asks for more threads than the settings or the board leave cores for.
 pub fn warn_of_excess(wanted: usize) {
-    static WARNED: Once = Once::new();
+    static WARNED: AtomicBool = AtomicBool::new(false);
     let (cores, usable) = (kernels::cores(), Team::usable_threads(wanted));
-    if cores.are_chosen() && wanted > usable {
-        WARNED.call_once(|| {
-            log_warn!("libllama-rs: {wanted} threads were asked for, but {usable} run, on {cores}")
-        });
+    if cores.are_chosen() && wanted > usable && !WARNED.swap(true, Ordering::Relaxed) {
+        log_warn!("libllama-rs: {wanted} threads were asked for, but {usable} run, on {cores}");
     }
 }
 

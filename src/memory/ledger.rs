@@ -124,12 +124,12 @@ impl Ledger {
         }
     }
 
-    /// Drops a sequence's window and its recurrent states, which may have been left half-made.
-    pub fn forget_derived(&mut self, sequence: usize) {
-        if let Some(retention) = &mut self.retention {
-            retention.release(&mut self.cells, sequence);
-        }
+    /// Drops what a failed replay from there may have left half-made.
+    pub fn forget_derived(&mut self, sequence: usize, len: usize) {
         self.rewind(sequence, 0);
+        for index in len..self.cells.sequence(sequence).len() {
+            self.cells.set_kept(self.cells.sequence(sequence)[index], sequence, false);
+        }
     }
 
     /// Notes that the keys of a store owe no rotation any more.
@@ -231,7 +231,9 @@ impl Ledger {
                 recurrent.renumber(owner, |len| after_move(len, &positions));
             }
         }
-        self.cells.reposition(selection, movement)
+        let splits = self.cells.reposition(selection, movement);
+        self.follow_cuts();
+        splits
     }
 }
 

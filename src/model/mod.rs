@@ -46,6 +46,8 @@ pub struct Model {
     pub metadata: Metadata,
     pub tensors: Vec<TensorInfo>,
     pub kept: Option<Kept>,
+    /// Of the weights, if it has them.
+    pub fingerprint: u64,
     /// What the weights would take. Filled only with `no_alloc`.
     pub footprint: Footprint,
     /// `None` with `vocab_only`.
@@ -101,8 +103,19 @@ impl Model {
                 weights = Some(plan.load(&source, placement, progress)?);
             }
         }
+        let fingerprint = if weights.is_some() { source.fingerprint()? } else { 0 };
         let (metadata, tensors) = (std::mem::take(&mut source.metadata), source.tensors.clone());
-        Ok(Self { config, vocab, metadata, tensors, kept: source.keep(), footprint, network, weights })
+        Ok(Self {
+            config,
+            vocab,
+            metadata,
+            tensors,
+            kept: source.keep(fingerprint),
+            fingerprint,
+            footprint,
+            network,
+            weights,
+        })
     }
 
     pub fn has_weights(&self) -> bool {

@@ -6,8 +6,8 @@ use std::ops::{Deref, Range};
 
 use memmap2::{Advice, Mmap, MmapMut};
 
-use super::memory;
 use super::pages::SMALLEST_PAGE;
+use super::{memory, shield};
 use crate::error::{Error, Result};
 
 /// The kernel reads no more for one hint than the device's read-ahead, which is seldom below this.
@@ -16,11 +16,16 @@ const HINT_BYTES: usize = 128 << 10;
 pub struct Mapping(Mmap);
 
 impl Mapping {
-    /// Maps a whole file without touching its pages.
+    /// Maps a whole file without touching its pages. They are to be read under a [`shield::Shield`].
     pub fn of_file(file: &File) -> io::Result<Self> {
-        // SAFETY: the bytes change only if another program rewrites the model while it is loaded. Nothing can
-        // rule that out for a mapping; hosts that fear it load without one.
-        unsafe { Mmap::map(file) }.map(Self)
+        // SAFETY: the bytes change only if another program rewrites the file. Any bytes are valid weights, and what
+        // was computed from them is then refused. They are watched until they are dropped.
+        unsafe { Mmap::map(file).inspect(|bytes| shield::watch(bytes)).map(Self) }
+    }
+
+    /// Whether a page of the file could not be read.
+    pub fn is_damaged(&self) -> bool {
+        shield::is_damaged(self)
     }
 
     /// Private pages, zeroed and then handed to `fill`.
@@ -37,8 +42,14 @@ impl Mapping {
     /// Reads the pages in now, rather than one fault at a time during the first decode.
     pub fn populate(&self, range: Range<usize>) {
         #[cfg(target_os = "linux")]
-        if self.0.advise_range(Advice::PopulateRead, range.start, range.len()).is_ok() {
-            return;
+        match self.0.advise_range(Advice::PopulateRead, range.start, range.len()) {
+            Ok(()) => return,
+            // A touch would have raised SIGBUS.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EHWPOISON)) => {
+                return shield::note_damage(self);
+            }
+            // Linux has had the advice only since 5.14.
+            Err(_) => (),
         }
         for byte in self.0[range].iter().step_by(SMALLEST_PAGE) {
             std::hint::black_box(*byte);
@@ -56,6 +67,12 @@ impl Mapping {
     /// Has a fault read only its own page.
     pub fn expect_lookups(&self, range: Range<usize>) {
         let _ = self.0.advise_range(Advice::Random, range.start, range.len());
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        shield::forget(self);
     }
 }
 

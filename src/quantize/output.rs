@@ -10,7 +10,7 @@ use super::stream::Stream;
 use super::{Limits, Watcher};
 use crate::error::{Error, ErrorKind, Result, Within};
 use crate::exec::Worker;
-use crate::os::replace::Replacement;
+use crate::os::replace::{Handles, Replacement};
 use crate::source::{Kept, Source, Stamps, Value, is_same_file, shards};
 
 pub(super) struct Job<'a> {
@@ -28,7 +28,7 @@ impl Job<'_> {
         let cannot_write = |path: &Path| format!("cannot write {}", path.display());
         let mut files = Vec::new();
         for (shard, path) in self.plan.shards.iter().zip(paths) {
-            let file = Replacement::new(path).within(|| cannot_write(path))?;
+            let file = Replacement::new(path, Handles::Writing).within(|| cannot_write(path))?;
             let len = shard.byte_len();
             file.reserve(len)
                 .within(|| format!("{}, of {} MiB", cannot_write(path), len.div_ceil(1 << 20)))?;
@@ -79,7 +79,7 @@ impl Job<'_> {
 
 /// Writes a loaded model's source as one file, with `keys` in place of its own.
 pub fn save(
-    Kept { source, stamps }: &Kept,
+    Kept { source, stamps, .. }: &Kept,
     architecture: &str,
     keys: &[(String, Value)],
     path: &Path,

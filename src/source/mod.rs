@@ -1,6 +1,7 @@
 //! GGUF files and Hugging Face folders behind one interface: metadata and tensors.
 
 mod experts;
+mod fingerprint;
 mod folder;
 mod foreign;
 mod gguf;
@@ -11,6 +12,7 @@ mod origin;
 pub mod shards;
 mod store;
 mod tensor;
+mod watch;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -20,7 +22,7 @@ use std::sync::atomic::AtomicBool;
 
 pub use gguf::{ALIGNMENT, Entry, Header, Keys, header};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
-pub use origin::{Kept, Stamps, is_same_file};
+pub use origin::{Kept, Stamps};
 pub use tensor::{TensorBytes, TensorInfo};
 
 use self::origin::Origin;
@@ -28,6 +30,7 @@ use self::store::Store;
 use self::tensor::{Layout, Place};
 use crate::error::{Result, Within};
 use crate::os::mapping::Mapping;
+pub use crate::os::replace::is_same_file;
 use crate::quant::TensorType;
 
 /// How tensors get into memory.

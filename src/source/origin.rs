@@ -1,14 +1,13 @@
 //! What writing a model needs to know of where it came from: its keys as stored, and which files it lies in.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
 use super::gguf::Keys;
 use super::store::Store;
 use super::tensor::Layout;
-use super::{Source, TensorInfo};
+use super::{Source, TensorInfo, is_same_file};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -31,13 +30,14 @@ pub struct Stamps(Vec<(u64, Option<SystemTime>)>);
 pub struct Kept {
     pub source: Source,
     pub stamps: Stamps,
+    pub(super) fingerprint: u64,
 }
 
 impl Source {
     /// `None` for a file that was read into memory, which would hold the weights a second time.
-    pub fn keep(self) -> Option<Kept> {
+    pub fn keep(self, fingerprint: u64) -> Option<Kept> {
         let is_copy = matches!((&self.origin, &self.stores[..]), (Origin::File(_), [Store::Memory(_), ..]));
-        (!is_copy).then(|| Kept { stamps: self.stamps(), source: self })
+        (!is_copy).then(|| Kept { stamps: self.stamps(), source: self, fingerprint })
     }
 
     /// The same source, to be saved with these keys.
@@ -97,8 +97,4 @@ impl Source {
             Store::Memory(_) => None,
         })
     }
-}
-
-pub fn is_same_file(one: &fs::Metadata, other: &fs::Metadata) -> bool {
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }

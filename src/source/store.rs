@@ -6,11 +6,18 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::watch::Watch;
 use crate::error::Result;
 use crate::os::mapping::Mapping;
 
 pub(super) enum Store {
-    File { file: File, path: Option<PathBuf>, len: u64, mapping: OnceLock<Option<Arc<Mapping>>> },
+    File {
+        file: File,
+        path: Option<PathBuf>,
+        len: u64,
+        watch: Watch,
+        mapping: OnceLock<Option<Arc<Mapping>>>,
+    },
     Memory(Arc<Mapping>),
 }
 
@@ -28,7 +35,7 @@ impl Store {
     fn named(file: File, path: Option<PathBuf>) -> Result<Self> {
         let status = file.metadata()?;
         require_regular(&status)?;
-        Ok(Self::File { file, path, len: status.len(), mapping: OnceLock::new() })
+        Ok(Self::File { file, path, len: status.len(), watch: Watch::new(&status), mapping: OnceLock::new() })
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {

@@ -11,6 +11,7 @@ use crate::capi::pointers::{borrow, slice, slice_mut};
 use crate::capi::types::llama_token;
 use crate::error::Result;
 use crate::model::Model;
+use crate::source::Kept;
 
 #[unsafe(export_name = "_Z20llama_model_n_expertPK11llama_model")]
 unsafe extern "C-unwind" fn n_expert(model: *const llama_model) -> i32 {
@@ -67,10 +68,11 @@ unsafe fn write_embeddings(
     let count = floats_in(model, tokens.len())?;
     // SAFETY: by the caller's contract there is a row for each token.
     let out = unsafe { slice_mut(out, count as usize, "out") }?;
+    let _shield = model.kept.as_ref().and_then(Kept::shield);
     for (token, row) in tokens.zip(out.chunks_exact_mut(model.config.n_embd.max(1))) {
         model.token_embedding(token, row)?;
     }
-    Ok(count)
+    model.kept.as_ref().map_or(Ok(()), Kept::check_weights).map(|()| count)
 }
 
 // The CPU does not count as a device, and no family that can be loaded has the other features below.

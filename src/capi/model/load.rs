@@ -13,12 +13,14 @@ use crate::capi::guard::{call_host, guard_catching};
 use crate::capi::meta_text::MetaText;
 use crate::capi::pointers::{c_string, hand_over, path, slice};
 use crate::capi::vocab::llama_vocab;
-use crate::capi::{backend, stream};
+use crate::capi::{backend, no_effect, stream};
 use crate::error::Result;
 use crate::log::{self, Level};
 use crate::model::{LoadOptions, Missing, Model};
 use crate::os::clock;
-use crate::source::{Access, Source};
+use crate::os::cpus::setting;
+use crate::os::shield::Shield;
+use crate::source::{Access, Kept, Source};
 
 /// The body of an export that loads the source which `open` gives.
 pub(super) unsafe fn load(
@@ -28,7 +30,10 @@ pub(super) unsafe fn load(
 ) -> *mut llama_model {
     guard_catching(null_mut(), || {
         let (load_start_us, access) = (clock::micros(), params.access()?);
-        let mut source = open(access)?;
+        backend::introduce();
+        // SAFETY: the caller's contract.
+        unsafe { no_effect::in_model(params) };
+        let (mut source, _shield) = (open(access)?, access.map.then(Shield::raise));
         let meta = MetaText::new(&source.metadata);
         // SAFETY: the caller's contract.
         let overrides = unsafe { overrides::apply(params.kv_overrides, &mut source.metadata) }?;
@@ -38,11 +43,12 @@ pub(super) unsafe fn load(
         let options = load_options(params, access);
         // SAFETY: the caller's contract.
         let model = Model::load_with(source, &options, &mut unsafe { progress_reporter(params) }, missing)?;
+        model.kept.as_ref().map_or(Ok(()), Kept::check_files)?;
         let loaded = llama_model {
             load_start_us,
             load_us: clock::micros() - load_start_us,
             n_ctx_train: (model.config.n_ctx_train as u32).into(),
-            rotate_cache: true.into(),
+            rotate_cache: (setting("LLAMA_ATTN_ROT_DISABLE", |text| Ok(text != "0")) != Some(true)).into(),
             vocab: llama_vocab(Arc::clone(&model.vocab)),
             meta,
             overrides,

@@ -55,6 +55,11 @@ pub fn write(
     Ok(())
 }
 
+/// The size of the entry of a cell that is in one sequence.
+pub fn lone_cell_bytes(layout: &Layout) -> usize {
+    if layout.position_axes == PositionAxes::Four { 24 } else { 12 }
+}
+
 /// A saved cache that has been checked against a shape. Its keys and values are still in the source.
 #[derive(Default)]
 pub struct SavedCache {
@@ -145,7 +150,14 @@ impl SavedCache {
                 (token.place[2], token.place[1]) = (reader.i32()?, reader.i32()?);
                 token.content = content_of(reader.i32()?, scope)?;
             }
-            self.tokens.push(Token { owners: reader.ids(owners)?, ..token });
+            token.owners = match owners {
+                // The other bytes of the id may hold the file's seal.
+                1 if scope.in_file && scope.sequence.is_some() => {
+                    SequenceSet::of(reader.u32()? as u8 as usize)
+                }
+                _ => reader.ids(owners)?,
+            };
+            self.tokens.push(token);
         }
         Ok(cells)
     }

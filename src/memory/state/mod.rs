@@ -13,6 +13,7 @@ mod rows;
 mod save;
 mod writer;
 
+pub use cache::lone_cell_bytes;
 pub use load::Image;
 pub use reader::Reader;
 pub use save::save;

@@ -1,0 +1,51 @@
+//! What is done only if the host is one of llama.cpp's own programs.
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::host_ggml::find;
+use crate::os::stderr;
+
+type Logger = unsafe extern "C" fn() -> *mut c_void;
+
+fn logger() -> Option<Logger> {
+    // SAFETY: this is `common_log_main()`, as its mangled name says.
+    unsafe { find(c"_Z15common_log_mainv") }.ok()
+}
+
+/// The first of these options that a stock program was started with.
+pub fn find_option<'a>(options: &[&'a str]) -> Option<&'a str> {
+    let arguments = logger().and_then(|_| std::fs::read("/proc/self/cmdline").ok())?;
+    let is_given = |option: &&str| arguments.split(|&byte| byte == 0).any(|word| word == option.as_bytes());
+    options.iter().copied().find(is_given)
+}
+
+/// Shows a line to the user of a stock program, most of which hide the library's log. False for any other host.
+pub fn show(line: &str) -> bool {
+    let is_stock = logger().is_some();
+    if is_stock && find_option(&["--log-disable"]).is_none() {
+        stderr::write(format!("{line}\n").as_bytes());
+    }
+    is_stock
+}
+
+/// Waits until the logger has printed all that it was given.
+///
+/// The tools print even their results through a thread that they never wait for, and count on shutdown taking long
+/// enough. Ours is too quick for that on a busy machine.
+pub fn flush_log() {
+    // A flush restarts the logger's thread, which two callers cannot do at once.
+    static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
+
+    // SAFETY: this is `common_log_flush(common_log *)`, as its mangled name says.
+    unsafe {
+        let flush = find::<unsafe extern "C" fn(*mut c_void)>(c"_Z16common_log_flushP10common_log");
+        if let (Some(logger), Ok(flush)) = (logger(), flush)
+            && !IS_FLUSHING.swap(true, Acquire)
+        {
+            flush(logger());
+            IS_FLUSHING.store(false, Release);
+        }
+    }
+}
