@@ -4,9 +4,17 @@ LIC_FILES_CHKSUM = "file://share/doc/libllama-rs/LICENSE;md5=a4b05aecad195922650
 
 # Needs no Rust, and glibc 2.35 or later: Yocto 4.0 (kirkstone) on.
 
+require libllama-rs.inc
+
 # Where scripts/make-release puts the archive.
 FILESEXTRAPATHS:prepend := "${LIBLLAMA_RS_CHECKOUT}/target/dist:"
-SRC_URI = "file://libllama-rs-${PV}-${TARGET_ARCH}-linux.tar.gz;subdir=${BP};striplevel=1"
+LIBLLAMA_RS_ARCHIVE = "file://libllama-rs-${PV}-${TARGET_ARCH}-linux.tar.gz;subdir=${BP};striplevel=1"
+SRC_URI = "${LIBLLAMA_RS_ARCHIVE}"
+
+python () {
+    remedy = "run 'scripts/make-release ${TARGET_ARCH}', or put the file in ${LIBLLAMA_RS_CHECKOUT}/target/dist"
+    libllama_rs_skip_without(d, d.getVar("LIBLLAMA_RS_ARCHIVE"), remedy)
+}
 
 do_configure[noexec] = "1"
 do_compile[noexec] = "1"
@@ -31,5 +39,5 @@ INHIBIT_SYSROOT_STRIP = "1"
 INSANE_SKIP:${PN} += "already-stripped buildpaths"
 INSANE_SKIP:${PN}-staticdev += "buildpaths"
 
-COMPATIBLE_HOST = "(aarch64|x86_64).*-linux"
-COMPATIBLE_HOST:libc-musl = "null"
+# Neither musl nor x32, which add to the name.
+COMPATIBLE_HOST = "(aarch64|x86_64)-.*linux$"
