@@ -75,7 +75,13 @@ pub(super) fn open(paths: &[&Path]) -> Result<Source> {
         }
     }
 
-    let mut take = |index| shards.remove(&index).map_or_else(|| find(path, own, index), Ok);
+    let find = |index| {
+        find(path, own, index).or_else(|missing| {
+            refuse_joined(&read(path)?.0, own).within(|| path.display())?;
+            Err(missing)
+        })
+    };
+    let mut take = |index| shards.remove(&index).map_or_else(|| find(index), Ok);
     let mut whole = take(0)?;
     for index in 1..count {
         append(&mut whole, take(index)?)?;
@@ -106,6 +112,16 @@ fn find(path: &Path, own: Number, index: u32) -> Result<Source> {
     Ok(shard)
 }
 
+fn refuse_joined(shard: &Source, Number { index, count }: Number) -> Result<()> {
+    ensure!(
+        !gguf::is_followed_by_another(shard),
+        "the file is shard {} of {count} with more shards joined to it, as by 'cat', which does not merge them: load \
+         the first of the separate shards, or merge those with 'llama-gguf-split --merge'",
+        index + 1
+    );
+    Ok(())
+}
+
 fn append(whole: &mut Source, shard: Source) -> Result<()> {
     for mut tensor in shard.tensors {
         if let Layout::Plain(place) = &mut tensor.layout {
@@ -120,7 +136,8 @@ fn append(whole: &mut Source, shard: Source) -> Result<()> {
 /// For files that have no path by which to find other shards.
 pub(super) fn require_whole(file: Source) -> Result<Source> {
     match Number::of(&file)? {
-        Some(Number { index, count }) => {
+        Some(number @ Number { index, count }) => {
+            refuse_joined(&file, number)?;
             Err(invalid!("this is shard {} of {count}: load it by path", index + 1))
         }
         None => experts::join_numbered(file),

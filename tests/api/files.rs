@@ -188,6 +188,28 @@ fn a_missing_or_misplaced_shard_is_named() {
 }
 
 #[test]
+fn shards_that_were_joined_with_cat_are_told_from_missing_ones() {
+    let mut shards = model().split(3);
+    let join = |shards: &[Gguf], alignment: usize| -> Vec<u8> {
+        let pad = |mut bytes: Vec<u8>| {
+            bytes.resize(bytes.len().next_multiple_of(alignment), 0);
+            bytes
+        };
+        shards.iter().map(Gguf::bytes).flat_map(pad).collect()
+    };
+    let cause = "joined to it, as by 'cat'";
+    for alignment in [1, 4096] {
+        assert_bytes_refused(&join(&shards, alignment), cause);
+        assert_bytes_refused(&join(&shards[1..], alignment), cause);
+        assert_bytes_refused(&join(&shards[..1], alignment), "shard 2 of 3 is missing");
+    }
+    assert!(Source::from_bytes(join(&shards, 1), READ).err().unwrap().to_string().contains(cause));
+    // Large models often have only their keys in the first.
+    shards[0].tensors.clear();
+    assert_bytes_refused(&join(&shards, 1), cause);
+}
+
+#[test]
 fn a_download_cut_short_says_how_much_is_missing() {
     let bytes = model().bytes();
     assert_bytes_refused(&bytes[..bytes.len() - 1234], " 1234 bytes are missing");

@@ -7,6 +7,8 @@ mod write;
 pub use keys::Keys;
 pub use write::{ALIGNMENT, header};
 
+use std::io::Read;
+
 use self::fields::Fields;
 use super::origin::Origin;
 use super::store::Store;
@@ -22,6 +24,7 @@ const DEFAULT_ALIGNMENT: u32 = 32;
 // Limits that no real file comes near. They stop a damaged count from costing time or memory.
 const MAX_KEYS: u64 = 1 << 16;
 const MAX_TENSORS: u64 = 1 << 20;
+const MAX_PADDING: u64 = 1 << 17;
 
 /// A name of one byte and no dimensions.
 const LEAST_ENTRY_BYTES: u64 = 25;
@@ -90,6 +93,19 @@ pub(super) fn read(store: Store, start: u64) -> Result<Source> {
     store.require_len(extents.last().map_or(0, |&(_, end, _)| end))?;
     source.stores.push(store);
     Ok(source)
+}
+
+/// Whether a second GGUF begins where the one that [`read`] made this source of ends.
+pub(super) fn is_followed_by_another(source: &Source) -> bool {
+    let (&Origin::File(start), [store]) = (&source.origin, &source.stores[..]) else { return false };
+    let ends = source.tensors.iter().filter_map(|tensor| match tensor.layout {
+        Layout::Plain(place) => Some(place.offset + tensor.byte_len() as u64),
+        _ => None,
+    });
+    let end = ends.max().or_else(|| Some(start + Header::read(store, start).ok()?.len));
+    let mut rest = Vec::new();
+    end.is_some_and(|end| store.reader(end).take(MAX_PADDING).read_to_end(&mut rest).is_ok())
+        && rest.iter().skip_while(|&&byte| byte == 0).take(MAGIC.len()).eq(&MAGIC)
 }
 
 fn check_version(version: u32) -> Result<()> {
