@@ -129,7 +129,7 @@ impl WeightPlan {
 fn pack(entries: &[&Entry], source: &Source, report: &mut impl FnMut(usize) -> Result<()>) -> Result<Pages> {
     let len = entries.iter().map(|entry| entry.packed_bytes()).sum();
     // The pages are committed by the threads that fill them.
-    let (mut claim, mut arena) = (memory::claim(len, PURPOSE)?, Pages::reserve(len, PURPOSE)?);
+    let (mut claim, mut arena) = (memory::claim(len, PURPOSE)?, Pages::reserve_to_fill(len, PURPOSE)?);
     let mut rest = &mut arena[..];
     let places =
         entries.iter().filter_map(|entry| Some((entry, rest.split_off_mut(..entry.packed_bytes())?)));

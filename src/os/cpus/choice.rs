@@ -19,6 +19,14 @@ pub struct Access {
 }
 
 impl Access {
+    pub fn of_this_process() -> Self {
+        #[cfg(target_os = "linux")]
+        if let Some(access) = super::openmp::access_behind_pin() {
+            return access;
+        }
+        Self::of_this_thread()
+    }
+
     pub fn of_this_thread() -> Self {
         Self {
             cpus: affinity::get(),

@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::panic::resume_unwind;
-use std::sync::OnceLock;
 
 use super::affinity;
 use super::choice::Access;
 use crate::error::Result;
+use crate::os::once::Once;
 use crate::os::riscv::MatrixUnit;
 
 /// Room for as many CPUs as an affinity mask has.
-pub(super) type StaticIds = OnceLock<[usize; 1024]>;
+pub(super) type StaticIds = Once<[usize; 1024]>;
 
 #[derive(Clone, Debug)]
 pub struct Cores {
@@ -138,7 +138,7 @@ pub(super) fn visit_ai_cores(ids: &[usize]) -> Result<Access> {
     Ok(access)
 }
 
-fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+pub(super) fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, work);
         let thread = thread.map_err(|error| invalid!("cannot start a thread: {error}"))?;

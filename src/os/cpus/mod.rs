@@ -3,13 +3,14 @@
 pub(super) mod affinity;
 mod choice;
 mod cores;
+#[cfg(target_os = "linux")]
+mod openmp;
 #[cfg(test)]
 mod tests;
 
-use std::sync::OnceLock;
-
 pub use cores::Cores;
 
+use super::once::Once;
 use super::riscv;
 use crate::error::Result;
 
@@ -20,12 +21,13 @@ pub struct Cpus {
 
 /// Reads the CPUs and the settings, once. The host may pin its own thread later.
 pub fn init() -> &'static Cpus {
-    static CPUS: OnceLock<Cpus> = OnceLock::new();
-    static IDS: [cores::StaticIds; 2] = [const { OnceLock::new() }; 2];
+    static CPUS: Once<Cpus> = Once::new();
+    static IDS: [cores::StaticIds; 2] = [const { Once::new() }; 2];
     CPUS.get_or_init(|| {
+        let own = choice::Access::of_this_process();
         let machine = choice::Machine {
-            own: choice::Access::of_this_thread(),
-            kinds: &riscv::core_kinds(),
+            kinds: &riscv::core_kinds(&own.cpus),
+            own,
             variable: &variable,
             visit_ai_cores: &cores::visit_ai_cores,
         };

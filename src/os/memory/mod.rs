@@ -3,7 +3,8 @@
 
 mod room;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use room::Room;
 
@@ -19,7 +20,7 @@ static LEDGER: Ledger = Ledger::new();
 
 /// The RAM that the system has available, or that the tightest of our control groups leaves if that is less.
 pub fn available() -> usize {
-    Room::read("").ram.saturating_sub(LEDGER.counts().outstanding)
+    Room::read("").ram.saturating_sub(LEDGER.outstanding())
 }
 
 /// Fails unless there is room for `bytes` more, in RAM or swap. It allocates nothing unless it fails.
@@ -30,13 +31,14 @@ pub fn claim(bytes: usize, purpose: &str) -> Result<Claim<'static>> {
         .or_else(|error| if lenient() { Ok(Claim { ledger: &LEDGER, bytes: 0 }) } else { Err(error) })
 }
 
-struct Ledger(Mutex<Counts>);
-
-struct Counts {
+/// It has no lock, which a forked child could inherit from a thread that it does not have.
+struct Ledger {
+    /// The process whose claims these are, or 0 before the first.
+    owner: AtomicU32,
     /// Granted, but not yet written to and so not yet in the kernel's counters.
-    outstanding: usize,
+    outstanding: AtomicUsize,
     /// Granted since the last look at those counters.
-    unchecked: usize,
+    unchecked: AtomicUsize,
 }
 
 /// Memory that is about to be written to. It counts as used until this is dropped.
@@ -48,29 +50,35 @@ pub struct Claim<'a> {
 
 impl Ledger {
     const fn new() -> Self {
-        Self(Mutex::new(Counts { outstanding: 0, unchecked: 0 }))
+        Self { owner: AtomicU32::new(0), outstanding: AtomicUsize::new(0), unchecked: AtomicUsize::new(0) }
     }
 
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn outstanding(&self) -> usize {
+        // The threads that would settle the parent's claims are not in a forked child.
+        let process = std::process::id();
+        if ![0, process].contains(&self.owner.swap(process, SeqCst)) {
+            self.outstanding.store(0, SeqCst);
+        }
+        self.outstanding.load(SeqCst)
     }
 
     fn claim(&self, bytes: usize, purpose: &str, room: impl FnOnce() -> usize) -> Result<Claim<'_>> {
-        let mut counts = self.counts();
-        if bytes < UNCHECKED - counts.unchecked {
-            counts.unchecked += bytes;
-        } else {
-            let left = room().saturating_sub(counts.outstanding).saturating_sub(MARGIN);
-            if bytes > left {
-                let (needed, left) = (Error::out_of_memory(bytes, purpose), left as f64 / f64::from(1 << 20));
-                return Err(Error::new(
-                    ErrorKind::OutOfMemory,
-                    format!("{needed}, but only {left:.1} MiB are left"),
-                ));
-            }
-            counts.unchecked = 0;
+        let earlier = self.outstanding();
+        let add_if_small = |sum| (bytes < UNCHECKED - sum).then(|| sum + bytes);
+        if self.unchecked.fetch_update(SeqCst, SeqCst, add_if_small).is_ok() {
+            self.outstanding.fetch_add(bytes, SeqCst);
+            return Ok(Claim { ledger: self, bytes });
         }
-        counts.outstanding += bytes;
+        let room = room().saturating_sub(MARGIN);
+        // What was settled during the look may have come too late for it.
+        let left = |outstanding: usize| room.saturating_sub(outstanding.max(earlier));
+        let add_if_it_fits = |outstanding| (bytes <= left(outstanding)).then(|| outstanding + bytes);
+        self.outstanding.fetch_update(SeqCst, SeqCst, add_if_it_fits).map_err(|outstanding| {
+            let (needed, left) =
+                (Error::out_of_memory(bytes, purpose), left(outstanding) as f64 / f64::from(1 << 20));
+            Error::new(ErrorKind::OutOfMemory, format!("{needed}, but only {left:.1} MiB are left"))
+        })?;
+        self.unchecked.store(0, SeqCst);
         Ok(Claim { ledger: self, bytes })
     }
 }
@@ -80,7 +88,8 @@ impl Claim<'_> {
     pub fn settle(&mut self, bytes: usize) {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        self.ledger.counts().outstanding -= bytes;
+        // A claim from before a fork is no longer counted in the child.
+        let _ = self.ledger.outstanding.fetch_update(SeqCst, SeqCst, |all| Some(all.saturating_sub(bytes)));
     }
 }
 
@@ -108,7 +117,20 @@ mod tests {
         );
         first.settle(10 * MIB);
         drop((ledger.claim(40 * MIB, "another", room).unwrap(), first));
-        assert_eq!(ledger.counts().outstanding, 0);
+        assert_eq!(ledger.outstanding(), 0);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_forked_child_neither_waits_for_its_parents_claims_nor_counts_them() {
+        static LEDGER: Ledger = Ledger::new();
+        fn is_granted() -> bool {
+            LEDGER.claim(70 * MIB, "the child", || MARGIN + 100 * MIB).is_ok()
+        }
+        let _held = LEDGER.claim(70 * MIB, "one", || usize::MAX).unwrap();
+        let fork_meanwhile = || crate::os::child::passes(is_granted).map(|()| usize::MAX).unwrap();
+        drop(LEDGER.claim(MIB, "another", fork_meanwhile).unwrap());
+        assert!(!is_granted());
     }
 
     #[test]

@@ -18,25 +18,31 @@ pub struct Room {
 /// The names of a control group's files and counters.
 struct Version {
     mount: &'static str,
-    ram: [&'static str; 2],
-    swap: [&'static str; 2],
+    ram: Gauge,
+    swap: Gauge,
     /// Whether the second limit is on RAM and swap together.
     swap_includes_ram: bool,
     reclaimable: &'static [&'static str],
 }
 
+struct Gauge {
+    limits: &'static [&'static str],
+    usage: &'static str,
+}
+
 const V1: Version = Version {
     mount: "/sys/fs/cgroup/memory",
-    ram: ["limit_in_bytes", "usage_in_bytes"],
-    swap: ["memsw.limit_in_bytes", "memsw.usage_in_bytes"],
+    ram: Gauge { limits: &["limit_in_bytes"], usage: "usage_in_bytes" },
+    swap: Gauge { limits: &["memsw.limit_in_bytes"], usage: "memsw.usage_in_bytes" },
     swap_includes_ram: true,
     reclaimable: &["total_active_file", "total_inactive_file"],
 };
 
 const V2: Version = Version {
     mount: "/sys/fs/cgroup",
-    ram: ["max", "current"],
-    swap: ["swap.max", "swap.current"],
+    // Nothing is killed above `high`, but a process that cannot get below it again is slowed to a standstill.
+    ram: Gauge { limits: &["max", "high"], usage: "current" },
+    swap: Gauge { limits: &["swap.max", "swap.high"], usage: "swap.current" },
     swap_includes_ram: false,
     reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
 };
@@ -49,7 +55,11 @@ impl Room {
             Some((kib(text, "MemAvailable:")?, kib(text, "SwapFree:").unwrap_or(0)))
         })
         .unwrap_or((usize::MAX, 0));
-        let mut room = Tally { ram, swap, both: usize::MAX };
+        // Swapping to zram makes room in a control group, which is not charged for it, but none in the machine: the
+        // pages stay in RAM, and weights do not compress.
+        let in_zram = || with_text(format_args!("{root}/proc/swaps"), |text| Some(free_in_zram(text)));
+        let on_disk = swap.saturating_sub((swap > 0).then(in_zram).flatten().unwrap_or(0));
+        let mut room = Tally { ram, swap, both: ram.saturating_add(on_disk) };
         with_text(format_args!("{root}/proc/self/cgroup"), |groups| {
             for (version, own) in groups.lines().filter_map(memory_group) {
                 // In a container, only the last few of these exist.
@@ -78,17 +88,18 @@ impl Tally {
                 |text: &str| Some(version.reclaimable.iter().filter_map(|name| counter(text, name)).sum());
             with_text(format_args!("{group}/memory.stat"), sum).unwrap_or(0)
         };
-        let left = |[limit, usage]: [&str; 2], includes_ram: bool| {
-            let Some(limit) = number(limit).filter(|&limit: &usize| limit < UNLIMITED) else {
+        let left = |Gauge { limits, usage }: &Gauge, includes_ram: bool| {
+            let least = limits.iter().filter_map(|name| number(name)).min();
+            let Some(limit) = least.filter(|&limit: &usize| limit < UNLIMITED) else {
                 return usize::MAX;
             };
             let droppable = if includes_ram { reclaimable() } else { 0 };
             limit.saturating_sub(number(usage).unwrap_or(0).saturating_sub(droppable))
         };
-        self.ram = self.ram.min(left(version.ram, true));
+        self.ram = self.ram.min(left(&version.ram, true));
         if self.swap > 0 {
             let bounded = if version.swap_includes_ram { &mut self.both } else { &mut self.swap };
-            *bounded = left(version.swap, version.swap_includes_ram).min(*bounded);
+            *bounded = left(&version.swap, version.swap_includes_ram).min(*bounded);
         }
     }
 }
@@ -99,6 +110,18 @@ fn memory_group(line: &str) -> Option<(&'static Version, &str)> {
         ("", group) => Some((&V2, group)),
         (controllers, group) => controllers.split(',').any(|name| name == "memory").then_some((&V1, group)),
     }
+}
+
+/// From the text of `/proc/swaps`, whose columns are the name, the type, and the size and use in KiB.
+fn free_in_zram(swaps: &str) -> usize {
+    let free = |line: &str| {
+        let mut words = line.split_whitespace();
+        let name = words.next()?.rsplit('/').next()?;
+        (name.starts_with("zram") && words.next()? == "partition").then_some(())?;
+        let mut kib = words.map(str::parse::<usize>);
+        Some(kib.next()?.ok()?.saturating_sub(kib.next()?.ok()?).saturating_mul(1024))
+    };
+    swaps.lines().filter_map(free).fold(0, usize::saturating_add)
 }
 
 /// The number on the line that starts with this word.
@@ -155,6 +178,40 @@ mod tests {
             ("sys/fs/cgroup/outer/memory.stat", "file 700\nshmem 400\ninactive_file 200\nactive_file 100\n"),
         ];
         assert_eq!(room(&files), (400, 430));
+    }
+
+    #[test]
+    fn version_2_takes_the_lower_of_high_and_max() {
+        for [high, max] in
+            [["1000\n", "max\n"], ["1000\n", "5000\n"], ["5000\n", "1000\n"], ["max\n", "1000\n"]]
+        {
+            let files = [
+                MEMINFO,
+                ("proc/self/cgroup", "0::/slice/unit\n"),
+                ("sys/fs/cgroup/slice/memory.high", high),
+                ("sys/fs/cgroup/slice/memory.max", max),
+                ("sys/fs/cgroup/slice/memory.current", "900\n"),
+                ("sys/fs/cgroup/slice/memory.stat", "inactive_file 200\n"),
+                ("sys/fs/cgroup/slice/unit/memory.swap.high", high),
+                ("sys/fs/cgroup/slice/unit/memory.swap.max", max),
+                ("sys/fs/cgroup/slice/unit/memory.swap.current", "20\n"),
+            ];
+            assert_eq!(room(&files), (300, 1280), "{high} {max}");
+        }
+    }
+
+    #[test]
+    fn zram_makes_room_in_a_group_but_not_in_the_machine() {
+        let swaps = (
+            "proc/swaps",
+            "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n\
+             /dev/zram0       partition\t80\t\t30\t\t100\n\
+             /zram1           partition\t20\t\t0\t\t100\n\
+             /var/zram-spill  file\t\t40\t\t10\t\t-2\n",
+        );
+        assert_eq!(room(&[MEMINFO, swaps]), (2000 << 10, 2030 << 10));
+        let group = [MEMINFO, swaps, ("proc/self/cgroup", "0::/\n"), ("sys/fs/cgroup/memory.max", "1024\n")];
+        assert_eq!(room(&group), (1 << 10, 101 << 10));
     }
 
     #[test]

@@ -3,20 +3,19 @@
 use std::ptr;
 
 use super::evidence::Evidence;
-use crate::os::cpus::affinity;
 
 const SYS_HWPROBE: libc::c_long = 258;
 const PR_RISCV_V_GET_CONTROL: libc::c_int = 70;
 const V_STATE_MASK: libc::c_int = 3;
 const V_STATE_OFF: libc::c_int = 1;
 
-pub fn gather() -> Option<Evidence> {
+pub fn gather(own_cpus: &[usize]) -> Option<Evidence> {
     // SAFETY: neither call takes a pointer.
     let (hwcap, control) =
         unsafe { (libc::getauxval(libc::AT_HWCAP), libc::prctl(PR_RISCV_V_GET_CONTROL, 0, 0, 0, 0)) };
     Some(Evidence {
         cpuinfo: std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default(),
-        own_cpus: affinity::get(),
+        own_cpus: own_cpus.to_vec(),
         hwcap,
         vectors_denied: control >= 0 && control & V_STATE_MASK == V_STATE_OFF,
         hwprobe,

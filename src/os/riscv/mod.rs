@@ -7,9 +7,9 @@ mod linux;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 use super::cpus::{affinity, setting};
+use super::once::Once;
 use crate::error::Result;
 
 /// Extensions that every core has. The vector length is not among them: on a K3 it differs between threads.
@@ -65,18 +65,19 @@ impl CoreKind {
 }
 
 pub fn features() -> Features {
-    static FEATURES: OnceLock<Features> = OnceLock::new();
-    *FEATURES.get_or_init(|| gather().map(|evidence| evidence.features()).unwrap_or_default())
+    static FEATURES: Once<Features> = Once::new();
+    *FEATURES.get_or_init(|| gather(&affinity::get()).map(|evidence| evidence.features()).unwrap_or_default())
 }
 
-pub fn core_kinds() -> CoreKinds {
-    let Some(evidence) = gather() else { return CoreKinds::new() };
+/// `own_cpus` are those that the process may use.
+pub fn core_kinds(own_cpus: &[usize]) -> CoreKinds {
+    let Some(evidence) = gather(own_cpus) else { return CoreKinds::new() };
     let mut kinds = evidence.core_kinds();
     // For emulators, which name no core.
     if kinds.is_empty()
         && let Some(kind) = setting("SPACEMIT_CORE_ARCH", CoreKind::from_vendor_id)
     {
-        kinds.extend(affinity::get().into_iter().map(|cpu| (cpu, kind)));
+        kinds.extend(own_cpus.iter().map(|&cpu| (cpu, kind)));
     }
     kinds
 }
@@ -85,7 +86,7 @@ pub fn core_kinds() -> CoreKinds {
 use linux::gather;
 
 #[cfg(not(all(target_arch = "riscv64", target_os = "linux")))]
-fn gather() -> Option<evidence::Evidence> {
+fn gather(_own_cpus: &[usize]) -> Option<evidence::Evidence> {
     None
 }
 
