@@ -12,7 +12,15 @@ pub mod mapping;
 pub mod memory;
 pub mod once;
 pub mod pages;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+pub mod release;
 pub mod replace;
 pub mod riscv;
 pub mod shield;
 pub mod stderr;
+
+/// The loader's tables have other forms there.
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+pub mod release {
+    pub fn check() {}
+}

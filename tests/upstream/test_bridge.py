@@ -106,6 +106,24 @@ def test_undo_keeps_an_upgraded_stock_library(ours, forked, board):
     assert contents(board) == {board.path.name: upgraded}
 
 
+def test_a_test_program_beside_the_server_is_named_for_ignore(ours, forked, board):
+    inside = "_Z23llama_grammar_free_implP13llama_grammar"
+    source, program = board.harness.with_name("insides.c"), board.harness.with_name("test-insides")
+    source.write_text(f"void {inside}(void *); int main(void) {{ {inside}(0); }}")
+    run("cc", source, "-o", program, board.path, f"-Wl,-rpath-link,{UPSTREAM_BIN}")
+    command = ["check", ours.path, "--program", board.harness]
+    done = forked.swap(*command, check=False)
+    assert done.returncode == 1 and done.stderr.endswith("add: --ignore test-insides\n")
+    assert "LLAMA_ABI_HEADERS" not in done.stderr
+    forked.swap(*command, "--ignore", "test-insides")
+    assert "--ignore" not in forked.swap("check", ours.path, "--program", program, check=False).stderr
+
+
+def test_a_bridged_build_is_refused_under_the_release_that_it_is_not_for(forked, harness):
+    done = run(harness, input="library\nmodel none\n", env={"LD_PRELOAD": forked.library}, check=False)
+    assert done.returncode == 127 and "bytes, not" in done.stderr and "LLAMA_ABI_HEADERS" in done.stderr
+
+
 def test_swap_refuses_and_changes_nothing(forked, board):
     before = contents(board)
     refusals = {

@@ -7,10 +7,19 @@ use llama_rs_shared_object::{Names, Object};
 
 use crate::installed::Installed;
 use crate::loaded::Loaded;
+use crate::locate::Found;
 use crate::{Result, layouts};
 
-/// The error gives every reason. `folders` hold the programs that use the stock library.
-pub fn check(path: &Path, installed: &Installed, folders: &[PathBuf], ignored: &[String]) -> Result<()> {
+const FITS: &str =
+    "A library fits the release that LLAMA_ABI_HEADERS and LLAMA_ABI_LIBRARY named when it was built.";
+const INSIDES: &str = "Programs that reach into llama.cpp's insides, as its tests do, cannot run on the new library.\n\
+                       To do without them, add:";
+
+/// What each program or library imports from the stock one.
+type Users = BTreeMap<PathBuf, Names>;
+
+/// The error gives every reason.
+pub fn check(path: &Path, installed: &Installed, found: &Found, ignored: &[String]) -> Result<()> {
     let stock_path = installed.stock()?;
     let (new, stock) = (Object::read(path)?, Object::read(&stock_path)?);
     if !new.is_libllama_rs() {
@@ -43,23 +52,36 @@ pub fn check(path: &Path, installed: &Installed, folders: &[PathBuf], ignored: &
     let fields = loaded.fields();
     for function in stock_functions.iter().filter(|name| name.ends_with("_default_params")) {
         let fields: Vec<_> = fields.iter().filter(|field| field.function == *function).collect();
-        let both = loaded_stock.returned_bytes(function).zip(loaded.returned_bytes(function));
+        let both = loaded_stock.defaults(function).zip(loaded.defaults(function));
         let difference = both.and_then(|(stock, new)| layouts::difference(&stock, &new, &fields, ignored));
         reasons.extend(difference.map(|difference| format!("{function}() {difference}")));
     }
 
-    let mut users = stock.users(folders);
+    let mut users = stock.users(&found.folders);
     users.retain(|user, _| !ignored.contains(&file_name(user)));
     let is_missing = |symbol: &String| !new.defines(symbol) && !ignored.contains(symbol);
-    reasons.extend(imports(&users, is_missing).map(|imports| format!("the new library lacks {imports}")));
+    let lacks = |users| imports(users, is_missing).map(|imports| format!("the new library lacks {imports}"));
+    let affected = users.clone().into_iter().filter(|(_, imports)| imports.iter().any(is_missing));
+    let (bystanders, essential): (Users, Users) = affected.partition(|(user, _)| found.is_bystander(user));
+    reasons.extend(lacks(&essential));
 
+    let mut advice = Vec::new();
+    if !reasons.is_empty() {
+        advice.push(FITS.to_owned());
+    }
+    if let Some(reason) = lacks(&bystanders) {
+        reasons.push(reason);
+        let options: String =
+            bystanders.keys().map(|user| format!(" --ignore {}", file_name(user))).collect();
+        advice.push(format!("{INSIDES}{options}"));
+    }
     if !reasons.is_empty() {
         return Err(format!(
-            "refused: {} does not fit in the place of {}\n  {}\n\
-             A library fits the release that LLAMA_ABI_HEADERS and LLAMA_ABI_LIBRARY named when it was built.",
+            "refused: {} does not fit in the place of {}\n  {}\n{}",
             path.display(),
             installed.path.display(),
-            reasons.join("\n  ")
+            reasons.join("\n  "),
+            advice.join("\n")
         ));
     }
     let unsupported = loaded.unsupported();
@@ -74,7 +96,7 @@ fn file_name(path: &Path) -> String {
 }
 
 /// Names the imports of a kind and who has them, unless there are none.
-fn imports(users: &BTreeMap<PathBuf, Names>, is_of_kind: impl Fn(&String) -> bool) -> Option<String> {
+fn imports(users: &Users, is_of_kind: impl Fn(&String) -> bool) -> Option<String> {
     let symbols: Names = users.values().flatten().filter(|symbol| is_of_kind(symbol)).cloned().collect();
     let affected = users.iter().filter(|(_, imports)| !imports.is_disjoint(&symbols));
     let affected: Vec<_> = affected.map(|(user, _)| file_name(user)).collect();

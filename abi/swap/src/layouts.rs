@@ -3,16 +3,14 @@
 //! A field that is added, removed or moved shifts the defaults behind it, and mostly the size.
 
 use crate::loaded::Field;
+use crate::returned;
 
 /// A struct's bytes up to the last one written. Padding is `None`.
 type Bytes = [Option<u8>];
 
-/// A struct with a pointer ends on such a boundary, whether or not its last bytes were written.
-const ALIGNMENT: usize = size_of::<usize>();
-
 /// Says how they differ, if they do. `fields` are those of this struct that the new library describes.
 pub fn difference(stock: &Bytes, new: &Bytes, fields: &[&Field], ignored: &[String]) -> Option<String> {
-    let [stock_size, new_size] = [stock, new].map(|bytes| bytes.len().next_multiple_of(ALIGNMENT));
+    let [stock_size, new_size] = [stock, new].map(returned::size);
     if stock_size != new_size {
         return Some(format!(
             "returns {stock_size} bytes in the stock library and {new_size} in the new one"

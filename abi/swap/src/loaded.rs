@@ -1,20 +1,15 @@
 //! A library in this process, and the few calls that the checks make to it.
 
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::hint::black_box;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::ptr::NonNull;
 
 use llama_rs_shared_object::Object;
 
 use crate::Result;
-
-/// Far more than any struct of parameters takes.
-const ROOM: usize = 4096;
-
-#[repr(C, align(64))]
-struct Room([u8; ROOM]);
+use crate::returned::returned_bytes;
 
 /// An element of what `llama_rs_bridged_fields` returns. NULL names end the list.
 #[repr(C)]
@@ -104,46 +99,9 @@ impl Loaded {
         list.unwrap_or_default().split_whitespace().map(str::to_owned).collect()
     }
 
-    /// The bytes of the struct that a function without parameters returns. Padding is `None`: it is told by calling
-    /// twice over memory that was filled differently.
-    pub fn returned_bytes(&self, function: &str) -> Option<Vec<Option<u8>>> {
-        let address = self.address(function)?;
-        let [(first, register), (second, _)] = [0xa5, 0x5a].map(|filler| {
-            let mut room = Room([filler; ROOM]);
-            fill_stack(filler);
-            // SAFETY: by its name the function takes nothing and returns a struct, for which there is room.
-            let register = unsafe { call_into(address, &mut room) };
-            (room.0, register)
-        });
-        let mut bytes: Vec<_> = first.iter().zip(second).map(|(&a, b)| (a == b).then_some(a)).collect();
-        match bytes.iter().rposition(Option::is_some) {
-            Some(last) => bytes.truncate(last + 1),
-            // A small struct comes back in a register, of which only the first byte is sure to be part of it.
-            None => bytes = vec![Some(register as u8)],
-        }
-        Some(bytes)
+    /// The bytes of the struct that a `*_default_params` function returns.
+    pub fn defaults(&self, function: &str) -> Option<Vec<Option<u8>>> {
+        // SAFETY: by its name the function takes nothing and returns a struct.
+        Some(unsafe { returned_bytes(NonNull::new(self.address(function)?)?) })
     }
-}
-
-/// For a function that builds its result on the stack and copies it out, padding and all.
-#[inline(never)]
-fn fill_stack(filler: u8) {
-    black_box(&mut [filler; 4 * ROOM]);
-}
-
-/// Calls a function that returns a struct, with `room` as the place for it. Returns the first result register.
-#[cfg(not(target_arch = "aarch64"))]
-unsafe fn call_into(function: *mut c_void, room: &mut Room) -> usize {
-    // SAFETY: the place for a large result is a hidden first argument.
-    unsafe { std::mem::transmute::<*mut c_void, extern "C" fn(*mut Room) -> usize>(function)(room) }
-}
-
-#[cfg(target_arch = "aarch64")]
-unsafe fn call_into(function: *mut c_void, room: &mut Room) -> usize {
-    let result;
-    // SAFETY: the place for a large result is passed in x8.
-    unsafe {
-        std::arch::asm!("blr {}", in(reg) function, in("x8") room, lateout("x0") result, clobber_abi("C"));
-    }
-    result
 }

@@ -13,6 +13,16 @@ pub struct Found {
     /// The file itself, not a link to it.
     pub library: PathBuf,
     pub folders: Vec<PathBuf>,
+    program: Option<PathBuf>,
+}
+
+impl Found {
+    /// Whether a user of the library is a program that the swap is not for. A library may serve any program.
+    pub fn is_bystander(&self, user: &Path) -> bool {
+        self.program.as_deref() != Some(user)
+            && !USUAL_PROGRAMS.iter().any(|name| user.ends_with(name))
+            && Object::read(user).is_ok_and(|object| object.soname.is_none())
+    }
 }
 
 pub fn find(stock: Option<&Path>, program: Option<&Path>) -> Result<Found> {
@@ -38,7 +48,7 @@ pub fn find(stock: Option<&Path>, program: Option<&Path>) -> Result<Found> {
     let library = library.canonicalize().map_err(in_file(&library))?;
     let mut folders = folders_around(&library);
     folders.extend(program.as_deref().and_then(Path::parent).map(Path::to_owned));
-    Ok(Found { library, folders })
+    Ok(Found { library, folders, program })
 }
 
 fn on_path(name: &Path) -> Option<PathBuf> {

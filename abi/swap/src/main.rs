@@ -8,6 +8,9 @@ mod layouts;
 #[allow(unsafe_code)]
 mod loaded;
 mod locate;
+#[allow(unsafe_code)]
+#[path = "../../../src/os/release/returned.rs"]
+mod returned;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -75,13 +78,13 @@ fn in_file(path: &Path) -> impl Fn(std::io::Error) -> String {
 fn perform(action: Action, options: &Options) -> Result<()> {
     let find = || -> Result<_> {
         let found = locate::find(options.stock.as_deref(), options.program.as_deref())?;
-        Ok((Installed::at(&found.library)?, found.folders))
+        Ok((Installed::at(&found.library)?, found))
     };
     match &action {
         Action::Check(library) | Action::Install(library) => {
-            let (installed, folders) = find()?;
+            let (installed, found) = find()?;
             let library = library.canonicalize().map_err(in_file(library))?;
-            check::check(&library, &installed, &folders, &options.ignored)?;
+            check::check(&library, &installed, &found, &options.ignored)?;
             println!("{} fits in the place of {}", library.display(), installed.path.display());
             if matches!(action, Action::Install(_)) {
                 installed.replace_with(&library)?;

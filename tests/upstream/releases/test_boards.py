@@ -7,6 +7,7 @@ import select
 import shutil
 import subprocess
 
+import pytest
 from browser import open_page
 from known import B9222, COMPLAINT, JANUARY_2025, QUESTION
 from support import TIMEOUT, Library, run
@@ -117,3 +118,9 @@ def test_swap_for_good(for_january_2025, model, tmp_path):
     assert "libllama-rs" in done.stderr
     for_january_2025.swap("undo", env={"PATH": folder})
     run("diff", "-r", folder, JANUARY_2025 / "bin")
+
+
+@pytest.mark.parametrize("program", [B9222 / "bin/llama-server", JANUARY_2025 / "bin/llama-cli"])
+def test_the_default_build_says_that_the_release_differs(ours, model, program):
+    done = run(program, "-m", model, env=ours.env, check=False)
+    assert done.returncode == 127 and "differs" in done.stderr and "LLAMA_ABI_HEADERS" in done.stderr
