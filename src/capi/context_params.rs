@@ -158,6 +158,7 @@ pub struct llama_context_params {
 /// One sequence of 512 tokens with an F16 cache, on four threads.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_context_default_params() -> llama_context_params {
+    crate::capi::guard::check_release();
     llama_context_params {
         n_ctx: 512,
         n_batch: 2048,

@@ -50,6 +50,10 @@ pub fn guard<T>(failure: T, body: impl FnOnce() -> Result<T>) -> T {
     if is_outermost {
         enter(None);
     }
+    let body = || {
+        crate::os::release::check();
+        body()
+    };
     let value = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(result) => result.map_err(|error| report(&error.to_string())),
         Err(panic) => Err(report_panic(&*panic)),
@@ -59,6 +63,11 @@ pub fn guard<T>(failure: T, body: impl FnOnce() -> Result<T>) -> T {
         unsafe { unwinding.resume() };
     }
     value.unwrap_or(failure)
+}
+
+/// Only [`guard`]'s check, for an export that cannot fail but returns a struct whose size differs between releases.
+pub fn check_release() {
+    guard((), || Ok(()));
 }
 
 /// For the exports in which llama.cpp catches a callback's exception, so that their callers expect none.

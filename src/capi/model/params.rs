@@ -105,6 +105,7 @@ impl llama_model_params {
 /// The usual way to load a model.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_model_default_params() -> llama_model_params {
+    crate::capi::guard::check_release();
     llama_model_params {
         devices: null_mut(),
         tensor_buft_overrides: null(),

@@ -66,6 +66,7 @@ pub struct llama_model_quantize_params {
 /// Settings that ask for Q8_0.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_model_quantize_default_params() -> llama_model_quantize_params {
+    crate::capi::guard::check_release();
     llama_model_quantize_params {
         nthread: 0,
         ftype: llama_ftype::LLAMA_FTYPE_MOSTLY_Q8_0.into(),
