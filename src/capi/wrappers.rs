@@ -9,6 +9,7 @@ use super::pointers::{borrow_mut, text};
 use super::types::{llama_pos, llama_seq_id};
 use crate::context::BatchRules;
 use crate::memory::Memory;
+use crate::os::grow::Grow;
 
 /// Is told that a cell of the cache holds a token of a sequence.
 pub type llama_rs_cell_callback = Option<
@@ -51,7 +52,7 @@ pub unsafe extern "C-unwind" fn llama_rs_memory_visit(
         let cells = ledger.cells();
         for sequence in 0..cells.capacity().sequence_ids() {
             let token = |&cell: &u32| (cell as i32, cells.get(cell).position(), sequence as i32);
-            tokens.extend(cells.sequence(sequence).iter().map(token));
+            tokens.try_extend(cells.sequence(sequence).iter().map(token), "the list of cells")?;
         }
         drop(ledger);
         tokens.sort_unstable();

@@ -126,7 +126,7 @@ impl Engine {
     /// Rotates the keys of the tokens that have moved since the last call.
     fn settle_shifts(&mut self, memory: &Memory, stores: &mut Stores) -> Result<()> {
         for (reach, store) in stores.iter_mut() {
-            let shifts = memory.ledger().cells().shifts(reach);
+            let shifts = memory.ledger().cells().shifts(reach)?;
             if !shifts.is_empty() {
                 self.runner.shift(store, &shifts)?;
             }

@@ -163,7 +163,7 @@ impl Context {
                 *token = reader.i32()?;
             }
             if let Some((mut image, memory)) = image.zip(self.memory.as_ref()) {
-                image.name_tokens(&tokens[..token_count], memory.layout());
+                image.name_tokens(&tokens[..token_count], memory.layout())?;
                 image.restore(memory, &mut reader)?;
             }
             Ok(len)

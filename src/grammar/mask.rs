@@ -1,6 +1,5 @@
 //! Tokens against a position in the grammar: one at a time, or the whole vocabulary at once.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Position;
@@ -10,6 +9,7 @@ use super::token_set::TokenSet;
 use super::trie::{PLAIN, ROOT, Trie};
 use super::utf8::{self, Partial};
 use crate::error::Result;
+use crate::os::grow::Grow;
 use crate::vocab::Vocab;
 
 /// Where a token leads, read both as text and by its id; `None` if nowhere.
@@ -93,8 +93,8 @@ fn add_by_text(automaton: &mut Automaton, trie: &Trie, state: StateId, allowed: 
     let (covered, plain) = trie.plain_tokens(plain_run(automaton, state)?);
     allowed.add(plain);
 
-    let mut queue = VecDeque::from([(ROOT, state)]);
-    while let Some((node, state)) = queue.pop_front() {
+    let (mut level, mut next_level) = (vec![(ROOT, state)].into_iter(), Vec::new());
+    while let Some((node, state)) = level.next() {
         for ending in trie.endings(node) {
             if automaton.may_stop(state, ending.partial, Reading::Cautious) {
                 allowed.insert(ending.token);
@@ -107,8 +107,11 @@ fn add_by_text(automaton: &mut Automaton, trie: &Trie, state: StateId, allowed: 
                 trie.characters[children.clone()].partition_point(|&character| character <= last);
             if target != DEAD {
                 let open = (first..children.start).filter(|&child| trie.plain_lengths[child] > covered);
-                queue.extend(open.map(|child| (child, target)));
+                next_level.try_extend(open.map(|child| (child, target)), "following the grammar")?;
             }
+        }
+        if level.as_slice().is_empty() {
+            level = std::mem::take(&mut next_level).into_iter();
         }
     }
     Ok(())

@@ -1,13 +1,12 @@
 //! A vocabulary's tokens as a tree of characters, so that a common start is checked only once.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::token_set::TokenSet;
 use super::utf8::{self, Partial};
 use crate::error::Result;
-use crate::os::grow::ensure_room;
+use crate::os::grow::Grow;
 use crate::vocab::Vocab;
 
 /// Characters that free text in a grammar nearly always allows: all but controls, line ends, quotes, `\` and `<`.
@@ -26,8 +25,7 @@ pub const PLAIN: [(u32, u32); 7] = [
 const PLAIN_LENGTHS: [u8; 12] = [0, 1, 2, 3, 4, 5, 6, 8, 12, 16, 32, NOT_PLAIN - 1];
 const NOT_PLAIN: u8 = u8::MAX;
 
-/// A node, and the character while the tree is built.
-const BYTES_PER_CHARACTER: usize = 17;
+const PURPOSE: &str = "the grammars' index of the vocabulary";
 
 pub const ROOT: usize = 0;
 
@@ -68,12 +66,13 @@ struct Word {
 impl Trie {
     /// Built on first use, then kept by the vocabulary.
     pub fn of(vocab: &Vocab) -> Result<Arc<Self>> {
-        if vocab.grammar_index.get().is_none() {
-            let text: usize = (0..vocab.len() as i32).map(|token| vocab.piece(token).len()).sum();
-            ensure_room(text * BYTES_PER_CHARACTER, "the grammars' index of the vocabulary")?;
+        // Threads that come together each build one, so that a forked child waits for none of them.
+        if let Some(kept) = vocab.grammar_index.with(|kept| kept.clone()?.downcast().ok()) {
+            return Ok(kept);
         }
-        let kept = vocab.grammar_index.get_or_init(|| Arc::new(Self::build(vocab)));
-        Ok(Arc::clone(kept).downcast().unwrap_or_else(|_| Arc::new(Self::build(vocab))))
+        let trie = Arc::new(Self::build(vocab)?);
+        vocab.grammar_index.with(|kept| *kept = Some(trie.clone()));
+        Ok(trie)
     }
 
     pub fn children(&self, node: usize) -> Range<usize> {
@@ -90,7 +89,7 @@ impl Trie {
         (PLAIN_LENGTHS[index], &self.plain[index])
     }
 
-    fn build(vocab: &Vocab) -> Self {
+    fn build(vocab: &Vocab) -> Result<Self> {
         let empty = TokenSet::empty(vocab.len());
         let mut trie = Self {
             characters: vec![0],
@@ -103,11 +102,14 @@ impl Trie {
             continuing: Vec::new(),
             end_of_generation: empty,
         };
-        let mut text = Vec::new();
-        let words: Vec<Word> =
-            (0..vocab.len() as i32).filter_map(|token| trie.sort_in(vocab, token, &mut text)).collect();
-        trie.grow(words, &text);
-        trie
+        let (mut text, mut words) = (Vec::new(), Vec::new());
+        words.make_room(vocab.len(), PURPOSE)?;
+        for token in 0..vocab.len() as i32 {
+            text.make_room(vocab.piece(token).len(), PURPOSE)?;
+            trie.continuing.make_room(1, PURPOSE)?;
+            words.extend(trie.sort_in(vocab, token, &mut text));
+        }
+        trie.grow(words, &text).map(|()| trie)
     }
 
     /// Puts a token in the sets that it belongs to. If it belongs in the tree, its characters go into `text`.
@@ -142,27 +144,34 @@ impl Trie {
     }
 
     /// A radix sort of the words, in which each group that shares its first characters becomes a node.
-    fn grow(&mut self, mut words: Vec<Word>, text: &[u32]) {
-        let mut groups = VecDeque::from([&mut words[..]]);
-        while let Some(group) = groups.pop_front() {
-            for word in group.iter_mut() {
-                word.next = word.rest.next().map(|index| text[index as usize]);
-            }
-            group.sort_unstable_by_key(|word| word.next);
+    fn grow(&mut self, mut words: Vec<Word>, text: &[u32]) -> Result<()> {
+        self.endings.make_room(words.len(), PURPOSE)?;
+        let mut level = vec![&mut words[..]];
+        while !level.is_empty() {
+            for group in std::mem::take(&mut level) {
+                for word in group.iter_mut() {
+                    word.next = word.rest.next().map(|index| text[index as usize]);
+                }
+                group.sort_unstable_by_key(|word| word.next);
 
-            self.plain_lengths.push(group.iter().map(|word| word.plain_length).max().unwrap_or(0));
-            self.first_child.push(self.characters.len() as u32);
-            self.first_ending.push(self.endings.len() as u32);
-            for run in group.chunk_by_mut(|a, b| a.next == b.next) {
-                if let Some(character) = run[0].next {
-                    self.characters.push(character);
-                    groups.push_back(run);
-                } else {
-                    self.endings.extend(run.iter().map(|word| word.ending));
+                self.plain_lengths
+                    .try_push(group.iter().map(|word| word.plain_length).max().unwrap_or(0), PURPOSE)?;
+                self.start_node()?;
+                for run in group.chunk_by_mut(|a, b| a.next == b.next) {
+                    if let Some(character) = run[0].next {
+                        self.characters.try_push(character, PURPOSE)?;
+                        level.try_push(run, PURPOSE)?;
+                    } else {
+                        self.endings.extend(run.iter().map(|word| word.ending));
+                    }
                 }
             }
         }
-        self.first_child.push(self.characters.len() as u32);
-        self.first_ending.push(self.endings.len() as u32);
+        self.start_node()
+    }
+
+    fn start_node(&mut self) -> Result<()> {
+        self.first_child.try_push(self.characters.len() as u32, PURPOSE)?;
+        self.first_ending.try_push(self.endings.len() as u32, PURPOSE)
     }
 }

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use super::cells::{Movement, Selection};
+use super::cells::{Movement, PURPOSE, Selection};
 use super::layout::Layout;
 use super::ledger::Ledger;
-use super::sequences::sequence_index;
+use super::sequences::{SequenceSet, sequence_index};
 use super::stores::Stores;
 use crate::error::Result;
+use crate::os::grow::Grow;
 
 /// Shared between a context and whoever holds its handle.
 ///
@@ -80,9 +81,12 @@ impl Memory {
     pub fn reposition(&self, sequence: i32, positions: Range<i32>, movement: Movement) -> Result<()> {
         let selection = Selection { sequence: self.index(sequence)?, positions };
         self.change(|ledger, stores| {
-            let splits = ledger.cells().check_move(&selection, movement)?;
-            stores.commit(ledger.cells(), |_| splits)?;
-            stores.copy(&ledger.reposition(&selection, movement));
+            let (growth, mut splits) = (ledger.cells().check_move(&selection, movement)?, Vec::new());
+            stores.commit(ledger.cells(), |_| growth)?;
+            ledger.cells.make_room(growth, SequenceSet::default())?;
+            splits.make_room(2 * growth, PURPOSE)?;
+            ledger.reposition(&selection, movement, &mut splits);
+            stores.copy(&splits);
             Ok(())
         })
     }

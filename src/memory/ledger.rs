@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::cells::{ALL_POSITIONS, Cells, Movement, Selection, Split};
+use super::cells::{ALL_POSITIONS, Cells, Movement, PURPOSE, Selection, Split};
 use super::layout::{Layout, Window};
 use super::recurrent::Recurrent;
 use super::retention::Retention;
@@ -13,6 +13,7 @@ use super::stores::Reach;
 use super::token::Sight;
 use super::undo::Undo;
 use crate::error::Result;
+use crate::os::grow::try_collect;
 
 pub struct Ledger {
     pub(super) cells: Cells,
@@ -211,7 +212,7 @@ impl Ledger {
             self.follow_cut(to);
             return Ok(());
         };
-        let before = self.cells.sequence(to).to_vec();
+        let before = try_collect(self.cells.sequence(to).iter().copied(), PURPOSE)?;
         self.cells.copy(from, to, positions)?;
         let alike =
             |other: &[u32]| self.cells.sequence(to).iter().zip(other).take_while(|(a, b)| a == b).count();
@@ -224,16 +225,15 @@ impl Ledger {
     }
 
     /// A recurrent layer knows no positions, so its state stays as long as the order of its tokens does.
-    pub(super) fn reposition(&mut self, selection: &Selection, movement: Movement) -> Vec<Split> {
+    pub(super) fn reposition(&mut self, selection: &Selection, movement: Movement, splits: &mut Vec<Split>) {
         if let Some(recurrent) = &mut self.recurrent {
             for owner in self.cells.disturbed(selection).iter() {
                 let positions = self.cells.positions_after(owner, selection, movement);
                 recurrent.renumber(owner, |len| after_move(len, &positions));
             }
         }
-        let splits = self.cells.reposition(selection, movement);
+        self.cells.reposition(selection, movement, splits);
         self.follow_cuts();
-        splits
     }
 }
 

@@ -72,12 +72,14 @@ impl Placement {
         ledger: &mut Ledger,
         stores: &mut Stores,
     ) -> Result<()> {
-        if let Some(window) = layout.window.as_ref().filter(|window| window.slack.is_some()) {
-            self.evict(steps, window, ledger);
-        }
-        let Ledger { cells, recurrent, retention, .. } = ledger;
         self.cells.clear();
         self.slots.clear();
+        let sequences = steps.iter().fold(SequenceSet::default(), |all, step| all.union(step.token.owners));
+        ledger.cells.make_room(steps.len(), sequences)?;
+        if let Some(window) = layout.window.as_ref().filter(|window| window.slack.is_some()) {
+            self.evict(steps, sequences, window, ledger);
+        }
+        let Ledger { cells, recurrent, retention, .. } = ledger;
         for step in steps {
             let list = cells.sequence(step.sequence());
             let len = list.len();
@@ -98,7 +100,7 @@ impl Placement {
             }
         }
         stores.commit(cells, |_| 0)?;
-        self.sights.list(steps, layout, cells);
+        self.sights.list(steps, sequences, layout, cells)?;
         recurrent.as_mut().map_or(Ok(()), |recurrent| self.start_runs(steps, recurrent))
     }
 
@@ -143,12 +145,10 @@ impl Placement {
     }
 
     /// Makes room in the windows before the pass fills it.
-    fn evict(&mut self, steps: &[Step], window: &Window, ledger: &mut Ledger) {
+    fn evict(&mut self, steps: &[Step], sequences: SequenceSet, window: &Window, ledger: &mut Ledger) {
         self.reaches.clear();
         self.reaches.resize(ledger.cells.capacity().sequence_ids(), None);
-        let mut sequences = SequenceSet::default();
         for Step { token, .. } in steps {
-            sequences = sequences.union(token.owners);
             for owner in token.owners.iter() {
                 self.reaches[owner].get_or_insert((token.position(), 0)).1 = token.position();
             }

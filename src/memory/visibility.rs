@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use super::cells::Cells;
+use super::cells::{Cells, PURPOSE};
 use super::layout::Layout;
 use super::placement::{Origin, Step};
+use super::sequences::SequenceSet;
 use super::token::Sight;
 use super::view::Visibility;
+use crate::error::Result;
 use crate::kernels::Span;
+use crate::os::grow::Grow;
 
 /// Attention sums this many cells at a time. A window's groups begin where the whole sequence's would, so that a
 /// result depends neither on what has been evicted nor on how the batch was cut.
@@ -33,10 +36,21 @@ struct List {
 
 impl Sights {
     /// The steps have been placed.
-    pub fn list(&mut self, steps: &[Step], layout: &Layout, cells: &Cells) {
-        for visibility in [&mut self.full, &mut self.window] {
+    pub fn list(
+        &mut self,
+        steps: &[Step],
+        sequences: SequenceSet,
+        layout: &Layout,
+        cells: &Cells,
+    ) -> Result<()> {
+        let tokens = sequences.iter().map(|sequence| cells.sequence(sequence).len()).sum();
+        for visibility in
+            [&mut self.full, &mut self.window].into_iter().take(1 + usize::from(layout.window.is_some()))
+        {
             visibility.cells.clear();
+            visibility.cells.make_room(tokens, PURPOSE)?;
             visibility.spans.clear();
+            visibility.spans.make_room(steps.len(), PURPOSE)?;
         }
         self.lists.clear();
         self.lists.resize(steps.iter().map(|step| step.sequence() + 1).max().unwrap_or(0), None);
@@ -68,6 +82,7 @@ impl Sights {
             }
         }
         self.list_slots(steps, cells);
+        Ok(())
     }
 
     /// Makes the window's spans, which count tokens of their sequences, count in a list of slots.

@@ -8,6 +8,7 @@ use std::time::Duration;
 /// The thread that may use the globals, or 0. One lock serves them all, and `fork` takes it.
 static OWNER: AtomicUsize = AtomicUsize::new(0);
 
+#[derive(Default)]
 pub struct Global<T>(UnsafeCell<T>);
 
 // SAFETY: only the thread that has the lock reaches the value.

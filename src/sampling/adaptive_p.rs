@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 
 use super::random::Random;
-use super::{Candidates, Sampler};
+use super::{Candidates, PURPOSE, Sampler};
 use crate::error::Result;
+use crate::os::grow::try_collect;
 
 /// The bell that new logits follow over the distance from the aim.
 const PEAK: f32 = 5.0;
@@ -56,7 +57,7 @@ impl Sampler for AdaptiveP {
             return Ok(());
         }
 
-        let original: Vec<f32> = candidates.items.iter().map(|item| item.p).collect();
+        let original = try_collect(candidates.items.iter().map(|item| item.p), PURPOSE)?;
         let aim = (2.0 * self.target.min(1.0) - self.weighted_sum / self.weight).clamp(0.0, 1.0);
         for item in candidates.items.iter_mut().filter(|item| item.logit != f32::NEG_INFINITY) {
             let distance = ((item.p - aim) * (1.0 / WIDTH)).abs();

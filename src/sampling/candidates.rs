@@ -5,6 +5,7 @@ use std::mem;
 use foldhash::HashMap;
 
 use super::rank;
+use crate::error::Result;
 
 /// Laid out as `llama_token_data`, so that callers' arrays are used in place.
 #[repr(C)]
@@ -68,16 +69,16 @@ impl<'a> Candidates<'a> {
     }
 
     /// Keeps the `count` highest logits, in order.
-    pub(super) fn keep_best(&mut self, count: usize) {
-        if self.sorted {
-            return self.truncate(count);
+    pub(super) fn keep_best(&mut self, count: usize) -> Result<()> {
+        match self.sorted {
+            true => self.truncate(count),
+            false => self.replace(&rank::best(self.items, count)?, true),
         }
-        let best = rank::best(self.items, count);
-        self.replace(&best, true);
+        Ok(())
     }
 
-    pub(super) fn sort(&mut self) {
-        self.keep_best(self.items.len());
+    pub(super) fn sort(&mut self) -> Result<()> {
+        self.keep_best(self.items.len())
     }
 
     /// Where `token` is, if that is its place in a list of the whole vocabulary.
@@ -102,12 +103,8 @@ impl<'a> Candidates<'a> {
         if has_nan {
             warn_of_nan();
         }
-        // A bias can leave a list that counts as sorted out of order. Upstream then measures from its first
-        // logit, which rounds differently; so do we, unless the weights would overflow.
-        let first = self.items.first().map(|item| item.logit);
-        let origin = first.filter(|first| self.sorted && highest - first < 64.0).unwrap_or(highest);
         for item in self.items.iter_mut() {
-            item.p = if item.logit == f32::INFINITY { 1.0 } else { (item.logit - origin).exp() };
+            item.p = if item.logit == f32::INFINITY { 1.0 } else { (item.logit - highest).exp() };
         }
         highest > f32::NEG_INFINITY
     }

@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use super::{Candidate, Candidates, Sampler};
+use super::{Candidate, Candidates, PURPOSE, Sampler};
 use crate::error::Result;
+use crate::os::grow::try_collect;
 use crate::vocab::Vocab;
 
 /// The least probability of a text token that is worth going on with.
@@ -25,20 +26,20 @@ impl Infill {
     }
 
     /// Where one token's text starts another's, the likelier of the two takes the probability of both.
-    fn merge_prefixes(&self, items: &mut [Candidate]) {
+    fn merge_prefixes(&self, items: &mut [Candidate]) -> Result<()> {
         let text_of = |item: &Candidate| match self.vocab.is_hidden(item.token) {
             true => &[][..],
             false => self.vocab.piece(item.token),
         };
-        let texts: Vec<&[u8]> = items.iter().map(text_of).collect();
-        let mut by_text: Vec<usize> = (0..items.len()).collect();
+        let texts = try_collect(items.iter().map(text_of), PURPOSE)?;
+        let mut by_text = try_collect(0..items.len(), PURPOSE)?;
         by_text.sort_unstable_by_key(|&index| texts[index]);
 
         for (short, prefix) in texts.iter().enumerate().filter(|(_, text)| !text.is_empty()) {
             let from = by_text.partition_point(|&index| texts[index] < prefix);
             let extending =
                 by_text[from..].iter().copied().take_while(|&index| texts[index].starts_with(prefix));
-            let mut extending: Vec<usize> = extending.filter(|&long| long != short).collect();
+            let mut extending = try_collect(extending.filter(|&long| long != short), PURPOSE)?;
             extending.sort_unstable();
             for long in extending {
                 if items[short].logit == f32::NEG_INFINITY || items[long].logit == f32::NEG_INFINITY {
@@ -50,6 +51,7 @@ impl Infill {
                 items[loser] = Candidate::new(items[loser].token, f32::NEG_INFINITY);
             }
         }
+        Ok(())
     }
 }
 
@@ -59,7 +61,7 @@ impl Sampler for Infill {
     }
 
     fn apply(&mut self, candidates: &mut Candidates) -> Result<()> {
-        candidates.sort();
+        candidates.sort()?;
         if !candidates.softmax() {
             return Ok(());
         }
@@ -70,7 +72,7 @@ impl Sampler for Infill {
             return Ok(());
         }
 
-        self.merge_prefixes(candidates.items);
+        self.merge_prefixes(candidates.items)?;
         let confident =
             candidates.items.iter().filter(|item| item.p >= CONFIDENT && !self.ends(item)).count();
         if confident == 0 {

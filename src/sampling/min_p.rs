@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 
 use super::rank::{self, Scored};
-use super::{Candidate, Candidates, Idle, Row, RowOutcome, Sampler};
+use super::{Candidate, Candidates, Idle, PURPOSE, Row, RowOutcome, Sampler};
 use crate::error::Result;
+use crate::os::grow::Grow;
 
 pub fn min_p(p: f32, min_keep: usize) -> Box<dyn Sampler> {
     if p <= 0.0 {
@@ -22,15 +23,15 @@ struct MinP {
 
 impl MinP {
     /// The tokens that pass, in their present order, if there are enough of them.
-    fn filter<T: Scored>(&self, items: &[T]) -> Option<Vec<Candidate>> {
-        let floor = items[rank::highest(items)?].logit() + self.log_p;
-        let bar = floor.next_down();
-        let mut kept = Vec::new();
+    fn filter<T: Scored>(&self, items: &[T]) -> Result<Option<Vec<Candidate>>> {
+        let Some(highest) = rank::highest(items) else { return Ok(None) };
+        let bar = (items[highest].logit() + self.log_p).next_down();
+        let (mut kept, mut outcome) = (Vec::new(), Ok(()));
         rank::scan(items, 0, bar, |index| {
-            kept.push(items[index].candidate(index));
-            bar
+            outcome = kept.try_push(items[index].candidate(index), PURPOSE);
+            if outcome.is_ok() { bar } else { f32::INFINITY }
         });
-        (kept.len() >= self.min_keep).then_some(kept)
+        outcome.map(|()| (kept.len() >= self.min_keep).then_some(kept))
     }
 }
 
@@ -41,12 +42,12 @@ impl Sampler for MinP {
 
     fn apply(&mut self, candidates: &mut Candidates) -> Result<()> {
         if !candidates.sorted
-            && let Some(kept) = self.filter(candidates.items)
+            && let Some(kept) = self.filter(candidates.items)?
         {
             candidates.replace(&kept, false);
             return Ok(());
         }
-        candidates.sort();
+        candidates.sort()?;
         let Some(best) = candidates.items.first() else { return Ok(()) };
         let floor = best.logit + self.log_p;
         if let Some(extra) = candidates.items.iter().skip(self.min_keep).position(|item| item.logit < floor) {
@@ -56,7 +57,7 @@ impl Sampler for MinP {
     }
 
     fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
-        Ok(match self.filter(row.logits()) {
+        Ok(match self.filter(row.logits())? {
             Some(kept) => RowOutcome::Narrowed { kept, selected: None, sorted: false },
             None => RowOutcome::Declined,
         })

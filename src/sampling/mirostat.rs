@@ -78,7 +78,7 @@ impl Sampler for Mirostat {
             candidates.selected = None;
             return Ok(());
         }
-        candidates.sort();
+        candidates.sort()?;
         candidates.softmax();
         candidates.truncate(self.count_to_keep(candidates.items).max(1));
         let is_possible = candidates.softmax();

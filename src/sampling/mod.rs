@@ -51,6 +51,9 @@ pub use xtc::xtc;
 
 use crate::error::Result;
 
+/// What lists as long as the vocabulary are for, if memory is short.
+const PURPOSE: &str = "sampling";
+
 pub trait Sampler: Send + Duplicate + 'static {
     fn name(&self) -> &'static CStr;
 

@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 
 use super::candidates::{Candidate, warn_of_nan, warn_of_no_choice};
-use super::sort;
+use super::{PURPOSE, sort};
+use crate::error::Result;
+use crate::os::grow::try_collect;
 
 /// An element of a candidate list or of a bare row of logits.
 pub trait Scored: Copy {
@@ -104,7 +106,7 @@ pub fn highest_or_first<T: Scored>(items: &[T]) -> usize {
 }
 
 /// The `count` highest, in order.
-pub fn best<T: Scored>(items: &[T], count: usize) -> Vec<Candidate> {
+pub fn best<T: Scored>(items: &[T], count: usize) -> Result<Vec<Candidate>> {
     best_until(items, count, |_| ControlFlow::Continue(()))
 }
 
@@ -113,7 +115,7 @@ pub fn best_until<T: Scored>(
     items: &[T],
     count: usize,
     mut enough: impl FnMut(&[Candidate]) -> ControlFlow<()>,
-) -> Vec<Candidate> {
+) -> Result<Vec<Candidate>> {
     /// The two methods order ties differently, so this is upstream's threshold and not a tuning value.
     const HEAP_LIMIT: usize = 128;
 
@@ -123,7 +125,7 @@ pub fn best_until<T: Scored>(
     }
     let best = best_by_heap(items, count);
     let _ = enough(&best);
-    best
+    Ok(best)
 }
 
 fn best_by_heap<T: Scored>(items: &[T], count: usize) -> Vec<Candidate> {
@@ -151,8 +153,8 @@ fn best_by_buckets<T: Scored>(
     items: &[T],
     count: usize,
     mut enough: impl FnMut(&[Candidate]) -> ControlFlow<()>,
-) -> Vec<Candidate> {
-    let buckets: Vec<u8> = items.iter().map(|item| bucket_of(item.logit()) as u8).collect();
+) -> Result<Vec<Candidate>> {
+    let buckets = try_collect(items.iter().map(|item| bucket_of(item.logit()) as u8), PURPOSE)?;
     let mut sizes = [0; BUCKETS];
     buckets.iter().for_each(|&bucket| sizes[usize::from(bucket)] += 1);
 
@@ -165,7 +167,7 @@ fn best_by_buckets<T: Scored>(
     }
 
     let mut filter = NanFilter::default();
-    let mut ranked = vec![Candidate::default(); len];
+    let mut ranked = try_collect(std::iter::repeat_n(Candidate::default(), len), PURPOSE)?;
     for (index, &bucket) in buckets.iter().enumerate().filter(|&(_, &bucket)| usize::from(bucket) >= lowest) {
         let slot = &mut next_slot[usize::from(bucket)];
         ranked[*slot] = filter.pass(items[index].candidate(index));
@@ -187,5 +189,5 @@ fn best_by_buckets<T: Scored>(
         }
     }
     ranked.truncate(done);
-    ranked
+    Ok(ranked)
 }

@@ -3,7 +3,10 @@
 
 use foldhash::HashMap;
 
+use super::PURPOSE;
 use super::candidates::{Candidate, Candidates, SparseEdit};
+use crate::error::Result;
+use crate::os::grow::Grow;
 
 /// Memory that one row hands on to the next.
 #[derive(Default)]
@@ -30,8 +33,11 @@ pub enum RowOutcome {
 }
 
 impl<'a> Row<'a> {
-    pub fn new(logits: &'a [f32], buffers: &'a mut RowBuffers) -> Self {
-        Self { original: Some(logits), buffers, is_last_sampler: false }
+    pub fn new(logits: &'a [f32], buffers: &'a mut RowBuffers) -> Result<Self> {
+        // Only addresses, unless a sampler changes a logit.
+        buffers.edited.clear();
+        buffers.edited.make_room(logits.len(), PURPOSE)?;
+        Ok(Self { original: Some(logits), buffers, is_last_sampler: false })
     }
 
     pub(super) fn logits(&self) -> &[f32] {
@@ -46,16 +52,17 @@ impl<'a> Row<'a> {
     }
 
     /// The candidates that are left after a sampler's `outcome`.
-    pub fn into_candidates(self, outcome: RowOutcome) -> Candidates<'a> {
+    pub fn into_candidates(self, outcome: RowOutcome) -> Result<Candidates<'a>> {
         let RowBuffers { edited, listed } = self.buffers;
         listed.clear();
         if let RowOutcome::Narrowed { kept, selected, sorted } = outcome {
-            listed.extend(kept);
-            return Candidates { items: listed, selected, sorted };
+            listed.try_append(&kept, PURPOSE)?;
+            return Ok(Candidates { items: listed, selected, sorted });
         }
         let logits = self.original.unwrap_or(edited).iter().enumerate();
+        listed.make_room(logits.len(), PURPOSE)?;
         listed.extend(logits.map(|(token, &logit)| Candidate::new(token as i32, logit)));
-        Candidates::new(listed)
+        Ok(Candidates::new(listed))
     }
 }
 

@@ -72,7 +72,7 @@ impl Sampler for Dynamic {
         if candidates.items.len() <= 1 {
             return Ok(());
         }
-        candidates.sort();
+        candidates.sort()?;
         candidates.softmax();
 
         let possible = candidates.items.iter().filter(|item| item.p > 0.0);

@@ -134,12 +134,12 @@ fn working_on_the_row_equals_working_on_the_list() {
     let mut handled = 0;
     for mut sampler in filters() {
         [5, 6, 7, 5, 6, -1, 1 << 20, 5, 6].into_iter().for_each(|token| sampler.accept(token).unwrap());
-        let mut row = Row::new(&logits, &mut buffers);
+        let mut row = Row::new(&logits, &mut buffers).unwrap();
         let outcome = sampler.apply_to_row(&mut row).unwrap();
         if !matches!(outcome, RowOutcome::Declined) {
             handled += 1;
             assert_eq!(
-                row.into_candidates(outcome).items,
+                row.into_candidates(outcome).unwrap().items,
                 run(&mut *sampler, &logits).0,
                 "{:?}",
                 sampler.name()
@@ -174,4 +174,22 @@ fn every_sampler_bears_hopeless_logits() {
             assert_eq!(run(&mut *sampler, &[IMPOSSIBLE, 1.0, IMPOSSIBLE]).1, Some(1), "{:?}", sampler.name());
         }
     }
+}
+
+/// The entropy is 1.28, so the surprises of 0.3, 0.2, 0.4 and 0.1 are the nearest to it in that order.
+#[test]
+fn impossible_tokens_add_nothing_to_typical_samplings_entropy() {
+    let probabilities = [&[0.1, 0.2, 0.3, 0.4][..], &[0.0; 40]].concat();
+    assert_eq!(kept(typical(0.25, 0), &probabilities), [2]);
+    assert_eq!(kept(typical(0.75, 0), &probabilities), [2, 1, 3]);
+}
+
+#[test]
+fn biases_after_a_sort_add_up_and_change_the_order() {
+    let mut items = listed(&[1.0, 2.0, 3.0, 4.0]);
+    let mut candidates = Candidates::new(&mut items);
+    for mut sampler in [top_k(3), logit_bias(vec![(1, 1.5), (1, 1.5)]), top_k(1)] {
+        sampler.apply(&mut candidates).unwrap();
+    }
+    assert_eq!(candidates.items, [Candidate::new(1, 5.0)]);
 }

@@ -19,11 +19,10 @@ impl Sampler for TopK {
     }
 
     fn apply(&mut self, candidates: &mut Candidates) -> Result<()> {
-        candidates.keep_best(self.0);
-        Ok(())
+        candidates.keep_best(self.0)
     }
 
     fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
-        Ok(RowOutcome::Narrowed { kept: rank::best(row.logits(), self.0), selected: None, sorted: true })
+        Ok(RowOutcome::Narrowed { kept: rank::best(row.logits(), self.0)?, selected: None, sorted: true })
     }
 }

@@ -41,10 +41,10 @@ impl TopP {
         ControlFlow::Continue(())
     }
 
-    fn search(&self, items: &[Candidate], count: usize) -> (Nucleus, Vec<Candidate>) {
+    fn search(&self, items: &[Candidate], count: usize) -> Result<(Nucleus, Vec<Candidate>)> {
         let mut nucleus = Nucleus::default();
-        let ranked = rank::best_until(items, count, |run| self.grow(&mut nucleus, run));
-        (nucleus, ranked)
+        let ranked = rank::best_until(items, count, |run| self.grow(&mut nucleus, run))?;
+        Ok((nucleus, ranked))
     }
 }
 
@@ -64,8 +64,9 @@ impl Sampler for TopP {
         }
         let (nucleus, ranked) = (items.len() > LONG_LIST)
             .then(|| self.search(items, FIRST_TRY))
+            .transpose()?
             .filter(|(nucleus, _)| nucleus.is_complete)
-            .unwrap_or_else(|| self.search(items, items.len()));
+            .map_or_else(|| self.search(items, items.len()), Ok)?;
         candidates.replace(&ranked[..nucleus.len], true);
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use std::ffi::CStr;
 
-use super::{Candidate, Candidates, Idle, Sampler, sort};
+use super::{Candidates, Idle, PURPOSE, Sampler, sort};
 use crate::error::Result;
+use crate::os::grow::try_collect;
 
 pub fn typical(p: f32, min_keep: usize) -> Box<dyn Sampler> {
     if p >= 1.0 { Box::new(Idle(c"?typical")) } else { Box::new(Typical { p, min_keep }) }
@@ -21,26 +22,26 @@ impl Sampler for Typical {
     }
 
     fn apply(&mut self, candidates: &mut Candidates) -> Result<()> {
-        candidates.sort();
+        candidates.sort()?;
         candidates.softmax();
 
-        // As upstream, one impossible token makes the entropy NaN, and then all tokens tie.
-        let mut by_distance: Vec<(f32, Candidate)> =
-            candidates.items.iter().map(|&c| (-c.p.ln(), c)).collect();
-        let entropy: f32 = by_distance.iter().map(|(surprise, item)| item.p * surprise).sum();
+        let mut by_distance =
+            try_collect(candidates.items.iter().map(|&item| (-item.p.ln(), item)), PURPOSE)?;
+        let possible = by_distance.iter().filter(|(_, item)| item.p > 0.0);
+        let entropy: f32 = possible.map(|(surprise, item)| item.p * surprise).sum();
         by_distance.iter_mut().for_each(|(score, _)| *score = (*score - entropy).abs());
         sort::introsort(&mut by_distance, |a, b| a.0 < b.0);
 
-        let mut kept = Vec::new();
         let mut mass = 0.0;
-        for (_, item) in by_distance {
-            kept.push(item);
+        for (index, (_, item)) in by_distance.into_iter().enumerate() {
+            candidates.items[index] = item;
             mass += item.p;
-            if mass > self.p && kept.len() >= self.min_keep {
+            if mass > self.p && index + 1 >= self.min_keep {
+                candidates.truncate(index + 1);
                 break;
             }
         }
-        candidates.replace(&kept, false);
+        candidates.sorted = false;
         Ok(())
     }
 }

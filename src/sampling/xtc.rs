@@ -31,7 +31,7 @@ impl Sampler for Xtc {
         if candidates.items.len() < 2 || self.random.unit_f32() > self.chance {
             return Ok(());
         }
-        candidates.sort();
+        candidates.sort()?;
         candidates.softmax();
         let likely = candidates.items.iter().take_while(|item| item.p >= self.threshold).count();
         let excluded = likely.saturating_sub(1);

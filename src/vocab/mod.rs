@@ -23,9 +23,10 @@ pub use tokens::Attributes;
 
 use std::any::Any;
 use std::ffi::CStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::error::Result;
+use crate::os::global::Global;
 use crate::os::grow::Grow;
 use crate::source::Metadata;
 use detokenize::Pieces;
@@ -56,7 +57,7 @@ pub struct Vocab {
     partitioner: Partitioner,
     encoder: Encoder,
     /// The grammar's index of the pieces, built on first use. Its type belongs to a module above this one.
-    pub(crate) grammar_index: OnceLock<Arc<dyn Any + Send + Sync>>,
+    pub(crate) grammar_index: Global<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Vocab {
@@ -87,7 +88,7 @@ impl Vocab {
             specials,
             end_of_generation,
             encoder,
-            grammar_index: OnceLock::new(),
+            grammar_index: Global::new(None),
         })
     }
 

@@ -6,6 +6,7 @@
 mod adapter;
 mod allocations;
 mod call_sequences;
+mod changed_files;
 mod context;
 mod decode;
 mod embeddings;
@@ -26,6 +27,7 @@ mod rollback;
 mod sampler;
 mod state;
 mod state_kinds;
+mod state_seals;
 mod support;
 mod text;
 mod window;

@@ -80,3 +80,16 @@ fn null_is_an_empty_memory() {
         assert_eq!(llama_memory_seq_pos_max(llama_get_memory(null_mut()), 0), -1);
     }
 }
+
+#[test]
+fn dividing_moves_each_key_as_adding_would() {
+    let [divided, added] = [(); 2].map(|()| Session::new(|_| ()));
+    for session in [&divided, &added] {
+        session.run(&text(0, 0..20));
+    }
+    unsafe {
+        llama_memory_seq_div(divided.memory, 0, 4, -1, 3);
+        (4..20).for_each(|at| llama_memory_seq_add(added.memory, 0, at, at + 1, at / 3 - at));
+    }
+    assert!(distance(&divided.run(&text(0, 7..8))[0], &added.run(&text(0, 7..8))[0]) < 1e-4);
+}

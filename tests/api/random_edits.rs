@@ -104,11 +104,7 @@ impl Trial {
         self.histories[id].retain(|piece| piece.start() < end);
     }
 
-    /// A saved window does not name its tokens, so only recurrent models can go back as far as they like after it.
     fn restore(&mut self, from: usize, to: usize) {
-        if self.session.layout().recurrent.is_none() {
-            return self.write(from, to);
-        }
         let (all, one) = (whole(&self.session), sequence(&self.session, from as i32));
         if self.random.below(2) == 0 {
             assert_eq!(set_whole(&self.session, &all), all.len());

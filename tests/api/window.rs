@@ -1,6 +1,7 @@
 //! The cache of layers with a sliding window.
 
 use llama::capi::memory::*;
+use llama::capi::state::llama_state_seq_set_data;
 use llama::memory::Reach;
 
 use crate::support::Tiny;
@@ -95,21 +96,81 @@ fn a_partial_state_brings_an_earlier_window_back() {
 }
 
 #[test]
-fn a_restored_window_is_never_used_with_holes() {
+fn a_restored_buffer_goes_back_as_far_as_the_sequence_did() {
     for swa_full in [false, true] {
         let session = session(GEMMA, 4, swa_full);
         let expected = session.run(&text(0, 0..30));
         assert_ne!(set_sequence(&session, &sequence(&session, 0), 1), 0);
-        session.cut(1, 29);
-        assert_eq!(session.run(&text(1, 29..30)), expected[29..]);
-        session.cut(1, 28);
-        if swa_full {
-            assert_eq!(session.run(&text(1, 28..30)), expected[28..]);
-        } else {
-            assert_eq!((session.decode(&text(1, 28..30)), session.bounds(1)), (-1, (22, 27)));
-            assert_cause("no longer holds all that position 28 attends to");
-            session.cut(1, 0);
-            assert_eq!(session.run(&text(1, 0..3)), expected[..3]);
+        for cut in [29, 28, 12] {
+            session.cut(1, cut);
+            assert_eq!(session.run(&text(1, cut..30)), expected[cut as usize..]);
         }
     }
+}
+
+#[test]
+fn a_window_whose_tokens_are_unknown_is_never_used_with_holes() {
+    let session = session(GEMMA, 4, false);
+    let expected = session.run(&text(0, 0..30));
+    // Of a buffer without a size, only upstream's part is read.
+    assert_ne!(
+        unsafe { llama_state_seq_set_data(session.ctx, sequence(&session, 0).as_ptr(), usize::MAX, 1) },
+        0
+    );
+    assert_eq!(session.bounds(1), (22, 29));
+    // Enough for the next token but not for the last, which a server would compute again from a checkpoint.
+    session.cut(1, 29);
+    assert_eq!(session.bounds(1), (28, 28));
+    assert_eq!(session.run(&text(1, 29..30)), expected[29..]);
+    session.cut(1, 28);
+    assert_eq!((session.decode(&text(1, 28..30)), session.bounds(1)), (-1, (22, 27)));
+    assert_cause("no longer holds all that position 28 attends to");
+    session.cut(1, 0);
+    assert_eq!(session.run(&text(1, 0..3)), expected[..3]);
+}
+
+/// Small enough for prompts that are longer than the part of a sequence that is kept.
+const NARROW: Tiny = Tiny { n_layer: 2, head_dim: 16, n_ff: 16, ..GEMMA };
+
+/// On a context that has been asked for a lowest position, as a server's is.
+fn serving(n_ctx: u32) -> Session {
+    let session =
+        Session::on(NARROW, |params| (params.n_ctx, params.n_ubatch, params.swa_full) = (n_ctx, 16, false));
+    assert_eq!(session.bounds(0), (-1, -1));
+    session
+}
+
+#[test]
+fn a_server_goes_back_to_the_start_of_a_prompt_and_to_its_checkpoints_for_free() {
+    let (session, reference) = (serving(4096), Session::on(NARROW, |params| params.n_ctx = 2048));
+    reference.run(&prompt(text(0, 0..1250)));
+    session.run(&prompt(text(0, 0..1100)));
+    partial(&session, 0);
+    session.run(&prompt(text(0, 1100..1250)));
+    let saved = sequence(&session, 0);
+    for (cut, backlog) in [(1130, 30), (1100, 0), (1099, 0), (1060, 36), (470, 0)] {
+        reference.cut(0, cut);
+        let expected = reference.run(&text_number(1, 0, cut..cut + 2));
+        assert_eq!((set_sequence(&session, &saved, 0), session.bounds(0)), (saved.len(), (0, 1249)));
+        session.cut(0, cut);
+        assert_eq!(session.backlog(0), backlog, "{cut}");
+        assert_eq!(session.run(&text_number(1, 0, cut..cut + 2)), expected, "{cut}");
+        // The place is remembered.
+        session.run(&prompt(text(0, cut + 2..cut + 60)));
+        session.cut(0, cut);
+        assert_eq!(session.backlog(0), 0, "{cut}");
+    }
+}
+
+#[test]
+fn once_it_keeps_less_than_the_server_does_it_says_where_its_window_starts() {
+    let session = serving(4096);
+    session.run(&prompt(text(0, 0..1100)));
+    for (checkpoints, start) in (1..=10).zip((1100..).step_by(30)) {
+        partial(&session, 0);
+        session.run(&prompt(text(0, start..start + 30)));
+        assert_eq!(session.bounds(0).0, if checkpoints < 10 { 0 } else { start + 6 });
+    }
+    session.cut(0, 1050);
+    assert_eq!(session.bounds(0), (0, 1049));
 }

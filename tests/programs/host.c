@@ -7,7 +7,9 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -149,6 +151,53 @@ static void interrupted_saves(void) {
     CHECK(llama_memory_seq_pos_max(llama_get_memory(ctx), 0) == 1);
 }
 
+static struct llama_model * shared;
+
+static void * keep_busy(void * unused) {
+    for (;; whole_life(NULL)) converse(shared);
+    return unused;
+}
+
+// A child has a life of its own and goes on with its parent's context, whatever another thread was doing.
+static void forks(void) {
+    struct llama_context * ctx = new_context(shared = load(), 2);
+    CHECK(decode(ctx, 40) == 0);
+    start(keep_busy, NULL);
+    for (int child = 0, status; child < 150; child++) {
+        usleep(rand() % 2000);
+        if (fork() == 0) {
+            alarm(60);
+            llama_rs_report_error("");
+            CHECK(child % 2 || decode(ctx, 40) == 0);
+            llama_free(ctx);
+            CHECK(!*llama_rs_last_error());
+            converse(shared);
+            _exit(0);
+        }
+        CHECK(wait(&status) > 0 && status == 0);
+    }
+    _exit(0);
+}
+
+static sigjmp_buf after_fault;
+
+static void on_own_fault(int signal) { siglongjmp(after_fault, signal); }
+
+static bool fault(void * page) { return sigsetjmp(after_fault, 1) == 0 && (*(volatile char *) page, true); }
+
+// A SIGBUS of the host's own reaches its handler, or kills it, also while the library guards its mapped weights.
+static void own_faults(void) {
+    struct llama_model_params params = llama_model_default_params();
+    params.use_extra_bufts = false;
+    struct llama_context * ctx = new_context(llama_model_load_from_file(path, params), 1);
+    llama_set_abort_callback(ctx, fault, mmap(NULL, 1, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0));
+    int status;
+    if (fork() == 0) set_limit(RLIMIT_CORE, 0), _exit(decode(ctx, 1));
+    CHECK(wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGBUS);
+    signal(SIGBUS, on_own_fault);
+    CHECK(decode(ctx, 1) == 0 && signal(SIGBUS, SIG_DFL) == on_own_fault);
+}
+
 int main(int argc, char ** argv) {
     CHECK(argc == 3);
     path = argv[2];
@@ -158,6 +207,8 @@ int main(int argc, char ** argv) {
     else if (strcmp(argv[1], "cycles") == 0) cycles();
     else if (strcmp(argv[1], "crowd") == 0) crowd();
     else if (strcmp(argv[1], "interrupted_saves") == 0) interrupted_saves();
+    else if (strcmp(argv[1], "forks") == 0) forks();
+    else if (strcmp(argv[1], "own_faults") == 0) own_faults();
     else return 2;
     return 0;
 }

@@ -2,9 +2,11 @@
 
 import string
 
+import gguf
 import numpy as np
 from random_models import Shape, random_tensors, write_gguf, write_model
-from support import ROOT, STRICT, run
+from random_models.quantized import write_enlarged
+from support import ROOT, STRICT, UPSTREAM_SOURCE, run
 from vocabularies import BYTE, CONTROL, NORMAL
 
 INCLUDES = [f"-I{ROOT}/include", f"-I{ROOT}/include/llama-rs"]
@@ -32,7 +34,9 @@ def build(ours, folder, name, *options, linked=True, with_ggml=False, sources="t
     for soname, path in libraries.items():
         (folder / soname).symlink_to(path)
     options = [*options, *libraries.values(), f"-Wl,--disable-new-dtags,-rpath,{folder}"]
-    run("cc", "-std=gnu11", "-g", "-pthread", *STRICT, *INCLUDES, ROOT / sources / f"{name}.c", "-o", program, *options)
+    (source,) = (ROOT / sources).glob(f"{name}.c*")
+    compiler = ["cc", "-std=gnu11"] if source.suffix == ".c" else ["c++", "-std=c++17"]
+    run(*compiler, "-g", "-pthread", *STRICT, *INCLUDES, source, "-o", program, *options)
     return program
 
 
@@ -41,6 +45,15 @@ def tiny_model(folder, kind="attention"):
     tokenizer = {"model": "llama", "tokens": list(_TOKENS), "token_type": list(_TOKENS.values())}
     keys = {f"tokenizer.ggml.{key}": value for key, value in tokenizer.items()}
     return write_model(folder / f"{kind}.gguf", shape, random_tensors(shape), keys)
+
+
+def with_vocabulary(folder, shape, name):
+    """A model with one of upstream's vocabularies."""
+    vocabulary = gguf.GGUFReader(UPSTREAM_SOURCE / f"models/ggml-vocab-{name}.gguf")
+    sample = gguf.GGUFReader(write_model(folder / "sample.gguf", shape, random_tensors(shape)))
+    size = len(vocabulary.fields["tokenizer.ggml.tokens"].data)
+    write_enlarged(folder / f"{name}.gguf", shape.but(vocab_size=size), sample, vocabulary)
+    return folder / f"{name}.gguf"
 
 
 def tiny_lora(folder):

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from programs import SHAPES, build, tiny_model
+from programs import SHAPES, build, tiny_model, with_vocabulary
 from support import run
 from vocabularies import TOKENIZERS, tiny_vocabulary
 
@@ -34,6 +34,33 @@ def test_there_are_no_more_threads_than_cpus_at_the_start(host):
 
 def test_a_save_that_fails_or_is_killed_leaves_the_old_file(host):
     host("interrupted_saves")
+
+
+def test_a_forked_child_uses_what_its_parent_was_using(host):
+    host("forks")
+
+
+def test_the_hosts_own_bus_errors_stay_its_own(host):
+    host("own_faults")
+
+
+def test_callbacks_may_throw_and_end_their_thread(ours, tmp_path):
+    run(build(ours, tmp_path, "unwinding"), tiny_model(tmp_path))
+
+
+@pytest.fixture(scope="module")
+def failing(ours, tmp_path_factory):
+    """The program, and a model that has the largest of upstream's vocabularies."""
+    folder = tmp_path_factory.mktemp("failing")
+    return build(ours, folder, "failing", "-rdynamic"), with_vocabulary(folder, SHAPES["window"], "gemma-4")
+
+
+@pytest.mark.parametrize("step", ["loading", "writing", "decoding", "editing", "sampling"])
+def test_any_large_allocation_may_fail(failing, tmp_path, step):
+    program, model = failing
+    done = run(program, step, model, cwd=tmp_path)
+    outcomes = zip(done.stdout.split(), done.stderr.split("\nallocation "), strict=False)
+    assert done.stdout and [trace for outcome, trace in outcomes if outcome != "survived"] == []
 
 
 def test_memory_is_flat_over_a_thousand_lives(host):

@@ -87,13 +87,13 @@ def random_operations(generator, unified):
         tokens = [f"{generator.randrange(SHAPE.vocab_size)}/{generator.choice(owners)}!" for _ in range(length)]
         return [("decode", tokens), "logits -1", "logits 0"]
 
+    # Upstream's seq_div rotates keys the wrong way.
     operations = [
         (40, decode),
         (12, lambda: [("seq_rm", generator.randrange(-1, SEQUENCES), positions())]),
         # Upstream aborts on a copy of part of a separate cache.
         (12, lambda: [("seq_cp", sequence(), sequence(), positions() if unified else (-1, -1))]),
         (14, lambda: [("seq_add", sequence(), positions(), generator.randint(-30, 20))]),
-        (4, lambda: [("seq_div", sequence(), positions(), generator.randint(1, 3))]),
         (3, lambda: [("seq_keep", sequence())]),
         (1, lambda: [("memory_clear", generator.randrange(2))]),
     ]

@@ -1,10 +1,9 @@
 """The stock programs reuse prompts on models whose memory upstream cannot roll back."""
 
-import gguf
+import random
+
 import pytest
-from random_models import random_tensors, write_model
-from random_models.quantized import write_enlarged
-from support import UPSTREAM_SOURCE
+from programs import with_vocabulary
 from test_memory_kinds import SHAPES
 from test_stock_server import serve
 
@@ -15,11 +14,7 @@ OPTIONS = ["-c", 4096, "-ub", 64, "-t", 1, "--no-warmup", "--no-jinja", "--chat-
 @pytest.fixture(scope="module", params=["delta net", "convolution", "window"])
 def path(request, tmp_path_factory):
     """The server needs a tokenizer."""
-    vocabulary = gguf.GGUFReader(UPSTREAM_SOURCE / "models/ggml-vocab-llama-spm.gguf")
-    shape, folder = SHAPES[request.param], tmp_path_factory.mktemp("reuse")
-    sample = gguf.GGUFReader(write_model(folder / "sample.gguf", shape.but(vocab_size=32000), random_tensors(shape)))
-    write_enlarged(folder / "model.gguf", shape.but(vocab_size=32000), sample, vocabulary)
-    return folder / "model.gguf"
+    return with_vocabulary(tmp_path_factory.mktemp("reuse"), SHAPES[request.param], "llama-spm")
 
 
 def complete(server, prompt, **options):
@@ -53,6 +48,50 @@ def test_a_chat_comes_back_from_the_prompt_cache_and_from_a_file(ours, path, tmp
         from_file = complete(server, second_turn)
     assert from_cache[0] == from_file[0] == expected
     assert max(from_cache[1], from_file[1]) < 100
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    """With the window of the smaller Gemma 3 models."""
+    shape = SHAPES["window"].but({"attention.sliding_window": 512})
+    return with_vocabulary(tmp_path_factory.mktemp("gemma"), shape, "llama-spm")
+
+
+def serve_with_defaults(ours, path, folder, *options):
+    return serve(ours, folder, "-m", path, "-c", 8192, "--no-jinja", "--chat-template", "chatml", *options)
+
+
+def fresh(count, seed):
+    return random.Random(seed).choices(range(300, 900), k=count)
+
+
+@pytest.mark.parametrize("length", [1664, 3000])
+def test_a_window_reuses_a_prefix_that_it_has_long_left(ours, gemma, tmp_path, length):
+    prompts = [[1, *fresh(469, 0), 1000 + index, *fresh(length - 471, index)] for index in range(1, 4)]
+    with serve_with_defaults(ours, gemma, tmp_path) as server:
+        answers = [complete(server, prompt) for prompt in prompts[:2]]
+        # The slot goes to the server's cache in RAM, which gives back a prompt if it shares a quarter of it.
+        if length < 4 * 470:
+            complete(server, fresh(30, 9))
+        answers.append(complete(server, prompts[2]))
+        assert answers[2][0] == complete(server, prompts[2], cache_prompt=False)[0]
+    assert [computed for _, computed in answers] == [length, length - 470, length - 470]
+
+
+@pytest.mark.parametrize("stem", [600, 1700])
+def test_clients_take_turns_with_endings_of_one_prompt(ours, gemma, tmp_path, stem):
+    """The server then restores checkpoints that it took just after restoring others."""
+    prompts = [[1, *fresh(stem + 40, 0)[: stem + more], *fresh(3, seed)] for seed, more in enumerate([0, 40, 0, 0], 1)]
+    with serve_with_defaults(ours, gemma, tmp_path, "--slot-save-path", tmp_path, "-np", 1) as server:
+        expected = [complete(server, prompt, cache_prompt=False)[0] for prompt in prompts]
+        for through_a_file in (False, True):
+            for prompt, tokens in zip(prompts, expected, strict=True):
+                found, computed = complete(server, prompt)
+                assert found == tokens and computed < 600
+                server.post("/slots/0?action=save", filename="slot.bin")
+                complete(server, fresh(30, 9))
+                if through_a_file:
+                    server.post("/slots/0?action=restore", filename="slot.bin")
 
 
 def test_a_session_file_serves_a_prompt_that_begins_alike(ours, path, tmp_path):

@@ -1,4 +1,4 @@
-"""The stock llama-server's memory over 10,000 requests on loopback, a fifth of them cancelled."""
+"""The stock llama-server over thousands of requests on loopback, a fifth of them cancelled."""
 
 import http.client
 import json
@@ -38,6 +38,37 @@ def ask(server, seed):
         with connection.getresponse() as response:
             assert response.status == (400 if too_long else 200), response.read()
             assert response.readline() if cancelled else response.read()
+
+
+def converse(server, seed):
+    """One of a few documents, cut anywhere and ended anew. Returns how many tokens were reused."""
+    rng, cancelled = random.Random(seed), seed % 5 == 0
+    document = random.Random(rng.randrange(6)).choices(range(5, 90), k=1500)
+    length = rng.choice([30, 600, 1200, 1500]) - rng.choice([0, 0, 1, 5, rng.randrange(30)])
+    body = {"prompt": document[:length] + rng.choices(range(5, 90), k=rng.randrange(8)), "ignore_eos": True}
+    body |= {"n_predict": rng.choice([1, 4, 40]), "temperature": 0, "n_probs": 1}
+    if cancelled:
+        with server.open("/completion", body | {"stream": True}) as response:
+            assert response.readline().startswith(b'data: {"index"')
+        return 0
+    answer = server.post("/completion", **body)
+    if seed % 7 == 0:
+        anew = server.post("/completion", **body, cache_prompt=False)
+        assert answer["completion_probabilities"] == anew["completion_probabilities"], seed
+    return answer["timings"]["cache_n"]
+
+
+@pytest.mark.parametrize("kind", ["window", "hybrid"])
+@pytest.mark.parametrize("options", [[], ["-np", 2, "-ub", 32]], ids=["defaults", "separate caches"])
+def test_no_request_fails_with_checkpoints_and_the_cache_in_ram(ours, tmp_path, kind, options):
+    model = tiny_model(tmp_path, kind)
+    with serve(ours, tmp_path, "-m", model, "-c", 8192, "-t", 1, "-lv", 4, *options) as server:
+        with ThreadPoolExecutor(3) as clients:
+            reused = list(clients.map(lambda seed: converse(server, seed), range(ROUND)))
+        log = (tmp_path / "server.log").read_text(errors="replace")
+    print(f"{sum(count > 0 for count in reused)} of {ROUND} requests reused {sum(reused)} tokens")
+    assert "found better prompt" in log and " E libllama-rs" not in log
+    assert kind != "window" or "created context checkpoint" in log
 
 
 def resident_kib(server):

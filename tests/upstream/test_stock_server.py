@@ -27,9 +27,11 @@ class Server:
         http_client = openai.DefaultHttpxClient(trust_env=False)
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, http_client=http_client)
 
+    def open(self, path, body=None):
+        return DIRECT.open(self.url + path, None if body is None else json.dumps(body).encode(), TIMEOUT)
+
     def request(self, path, body=None):
-        data = None if body is None else json.dumps(body).encode()
-        with DIRECT.open(self.url + path, data, TIMEOUT) as response:
+        with self.open(path, body) as response:
             return response.read().decode()
 
     def post(self, path, **body):

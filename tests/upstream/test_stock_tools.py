@@ -165,3 +165,19 @@ def test_upstreams_autorelease_test(ours, q8):
 def test_upstreams_context_test(ours, q8, tmp_path):
     done = ours.tool("test-llama-context", "-m", q8, "-c", 1024, "--test", f"^({CONTEXT_CASES})$", cwd=tmp_path)
     assert f"passed   : {len(CONTEXT_CASES.split('|'))}\n" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [("llama-cli", ["-st", "-p", "a", "-n", 1]), ("llama-completion", ["-no-cnv", "-p", "a", "-n", 1])]
+    + [("llama-bench", ["-p", 2, "-n", 1, "-r", 1])],
+)
+def test_the_library_and_each_idle_setting_are_named_once(ours, real_model, name, options):
+    def lines(*more, **env):
+        done = ours.tool(name, "-m", real_model("smollm2-q8_0.gguf"), *options, *more, env=env)
+        return [line.split(" has no effect")[0] for line in done.stderr.splitlines() if line.startswith("libllama-rs")]
+
+    (banner,) = lines()
+    assert "kernels =" in banner
+    idle = ["LLAMA_RS_TEIR", "--poll", "n_gpu_layers (-ngl)"]
+    assert lines("-ngl", 9, "--poll", 0, LLAMA_RS_TEIR="avx2") == [banner, *(f"libllama-rs: {it}" for it in idle)]

@@ -75,17 +75,21 @@ unsafe extern "C-unwind" fn accept(smpl: *mut llama_sampler, token: llama_token)
     guard((), || unsafe { get_mut(smpl) }.map_or(Ok(()), |sampler| sampler.accept(token)))
 }
 
+pub unsafe fn apply_to_array(sampler: &mut dyn Sampler, array: &mut llama_token_data_array) -> Result<()> {
+    // SAFETY: the caller's contract.
+    let mut candidates = unsafe { from_array(array) }?;
+    let outcome = sampler.apply(&mut candidates);
+    // An empty slice has a made-up address, which a caller must not be handed in place of its own.
+    let data = if array.size == 0 { array.data } else { candidates.items.as_mut_ptr().cast() };
+    *array = llama_token_data_array { data, ..to_array(candidates) };
+    outcome
+}
+
 unsafe extern "C-unwind" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
-    guard((), || {
-        // SAFETY: the caller's contract.
-        let (sampler, array) = unsafe { (get_mut(smpl), borrow_mut(cur_p, "the candidate array")?) };
-        // SAFETY: the caller's contract.
-        let mut candidates = unsafe { from_array(array) }?;
-        let outcome = sampler.map_or(Ok(()), |sampler| sampler.apply(&mut candidates));
-        // An empty slice has a made-up address, which a caller must not be handed in place of its own.
-        let data = if array.size == 0 { array.data } else { candidates.items.as_mut_ptr().cast() };
-        *array = llama_token_data_array { data, ..to_array(candidates) };
-        outcome
+    // SAFETY: the caller's contract.
+    guard((), || unsafe {
+        let array = borrow_mut(cur_p, "the candidate array")?;
+        get_mut(smpl).map_or(Ok(()), |sampler| apply_to_array(sampler, array))
     })
 }
 

@@ -1,6 +1,8 @@
 //! Sampling straight from a context's logits.
 
-use super::{builtin, chain, llama_sampler, llama_sampler_accept, llama_sampler_apply};
+use super::{
+    builtin, chain, llama_sampler, llama_sampler_accept, llama_sampler_apply, llama_token_data_array,
+};
 use crate::capi::context::llama_context;
 use crate::capi::guard::{guard, is_unwinding};
 use crate::capi::pointers::borrow;
@@ -34,13 +36,28 @@ pub unsafe extern "C-unwind" fn llama_sampler_sample(
     })
 }
 
+/// As `llama_sampler_apply`, but a built-in sampler that fails ends the sampling.
+unsafe fn apply(sampler: *mut llama_sampler, array: &mut llama_token_data_array) -> Result<()> {
+    // SAFETY: the caller's contract, which covers a chain's members.
+    unsafe {
+        match (chain::get(sampler), builtin::get_mut(sampler)) {
+            (Some(chain), _) => chain.timed(|| chain.members().try_for_each(|member| apply(member, array))),
+            (_, Some(sampler)) => builtin::apply_to_array(sampler, array),
+            _ => {
+                llama_sampler_apply(sampler, array);
+                Ok(())
+            }
+        }
+    }
+}
+
 /// Runs live samplers in turn: on the bare row for as long as they can, then on a list of what is left.
 unsafe fn choose(
     mut samplers: &[*mut llama_sampler],
     logits: &[f32],
     buffers: &mut RowBuffers,
 ) -> Result<i32> {
-    let mut row = Row::new(logits, buffers);
+    let mut row = Row::new(logits, buffers)?;
     let mut outcome = RowOutcome::Whole;
     while let (RowOutcome::Whole, [first, rest @ ..]) = (&outcome, samplers) {
         // SAFETY: the caller's contract.
@@ -52,10 +69,10 @@ unsafe fn choose(
         }
     }
 
-    let mut array = builtin::to_array(row.into_candidates(outcome));
+    let mut array = builtin::to_array(row.into_candidates(outcome)?);
     // SAFETY: the samplers are live, and each leaves the array valid.
     let left = unsafe {
-        samplers.iter().for_each(|&sampler| llama_sampler_apply(sampler, &raw mut array));
+        samplers.iter().try_for_each(|&sampler| apply(sampler, &mut array))?;
         ensure!(!is_unwinding(), "a sampler did not return");
         builtin::from_array(&array)?
     };

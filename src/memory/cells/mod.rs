@@ -21,6 +21,10 @@ use super::sequences::{MAX_SEQUENCES, SequenceSet};
 use super::stores::Reach;
 use super::token::Token;
 use crate::error::Result;
+use crate::os::grow::Grow;
+
+/// What the lists of a memory's tokens are for, if memory is short.
+pub const PURPOSE: &str = "the list of tokens";
 
 /// Every position that a token can have.
 pub const ALL_POSITIONS: Range<i32> = 0..i32::MAX;
@@ -181,6 +185,13 @@ impl Cells {
         self.capacity.cells_per_sequence() - taken
     }
 
+    /// Takes the memory for `count` more cells, and for as many more tokens in each of some sequences.
+    pub fn make_room(&mut self, count: usize, sequences: SequenceSet) -> Result<()> {
+        let extent = self.places[Reach::Full as usize].pool.extent_after(count);
+        self.cells.make_room(extent.saturating_sub(self.cells.len()), PURPOSE)?;
+        sequences.iter().try_for_each(|sequence| self.sequences[sequence].make_room(count, PURPOSE))
+    }
+
     /// Finds a cell for a token. Each of its owners must have room, and no token at a later position. It is not
     /// yet in their windows.
     pub fn append(&mut self, token: Token) -> u32 {
@@ -221,6 +232,7 @@ impl Cells {
             return Ok(());
         }
         let span = self.span(from, positions.clone());
+        self.sequences[to].make_room(span.len(), PURPOSE)?;
         if self.capacity.is_separate() {
             let room = self.room(to) + self.span(to, positions.clone()).len();
             ensure!(span.len() <= room, "sequence {to} has room for {room} tokens, not for {}", span.len());
@@ -247,7 +259,11 @@ impl Cells {
     /// Mends what is known of a sequence whose tokens have changed anywhere but at its end.
     fn put_in_order(&mut self, sequence: usize) {
         let (cells, list) = (&self.cells, &mut self.sequences[sequence]);
-        list.sort_by_key(|&cell| cells[cell as usize].token.position());
+        // Sorting takes memory even if there is nothing to do.
+        let position = |&cell: &u32| cells[cell as usize].token.position();
+        if !list.iter().is_sorted_by_key(position) {
+            list.sort_by_key(position);
+        }
         match list.is_sorted_by_key(|&cell| cells[cell as usize].token.rank()) {
             true => self.disordered.remove(sequence),
             false => self.disordered.insert(sequence),

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::{ALL_POSITIONS, Cells};
+use super::{ALL_POSITIONS, Cells, PURPOSE};
 use crate::error::Result;
 use crate::memory::sequences::SequenceSet;
 use crate::memory::stores::Reach;
 use crate::memory::token::{Token, text_position};
+use crate::os::grow::try_collect;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Movement {
@@ -84,8 +85,8 @@ impl Cells {
     }
 
     /// Makes a move that was checked, and drops the tokens that fall below position 0.
-    pub fn reposition(&mut self, selection: &Selection, movement: Movement) -> Vec<Split> {
-        let (sequence, disturbed, mut splits) = (selection.sequence, self.disturbed(selection), Vec::new());
+    pub fn reposition(&mut self, selection: &Selection, movement: Movement, splits: &mut Vec<Split>) {
+        let (sequence, disturbed) = (selection.sequence, self.disturbed(selection));
         for index in self.span(sequence, selection.positions.clone()) {
             let token = self.get(self.sequences[sequence][index]);
             let distance = movement.apply(token.position()) - token.position();
@@ -93,7 +94,7 @@ impl Cells {
                 continue;
             }
             if self.must_split(token) {
-                self.split(sequence, index, &mut splits);
+                self.split(sequence, index, splits);
             }
             let cell = self.sequences[sequence][index];
             let place = &mut self.cells[cell as usize].token.place;
@@ -105,19 +106,23 @@ impl Cells {
             }
         }
         for owner in disturbed.iter() {
-            let listed = std::mem::take(&mut self.sequences[owner]);
-            let (kept, dropped) = listed.into_iter().partition(|&cell| self.get(cell).position() >= 0);
-            self.sequences[owner] = kept;
-            dropped.into_iter().for_each(|cell| self.disown(cell, owner));
+            let mut listed = std::mem::take(&mut self.sequences[owner]);
+            listed.retain(|&cell| {
+                let stays = self.get(cell).position() >= 0;
+                if !stays {
+                    self.disown(cell, owner);
+                }
+                stays
+            });
+            self.sequences[owner] = listed;
             self.put_in_order(owner);
         }
-        splits
     }
 
     /// The rotations that the keys of a store owe since their tokens moved.
-    pub fn shifts(&self, reach: Reach) -> Vec<(u32, i32)> {
+    pub fn shifts(&self, reach: Reach) -> Result<Vec<(u32, i32)>> {
         let shifts = self.places[reach as usize].shifts.iter();
-        shifts.map(|(&place, &delta)| (place, delta)).filter(|&(_, delta)| delta != 0).collect()
+        try_collect(shifts.map(|(&place, &delta)| (place, delta)).filter(|&(_, delta)| delta != 0), PURPOSE)
     }
 
     /// Notes that [`Self::shifts`] have been made.

@@ -23,7 +23,10 @@ fn reposition(
     movement: Movement,
 ) -> Result<Vec<Split>> {
     let selection = Selection { sequence, positions };
-    cells.check_move(&selection, movement).map(|_| cells.reposition(&selection, movement))
+    cells.check_move(&selection, movement)?;
+    let mut splits = Vec::new();
+    cells.reposition(&selection, movement, &mut splits);
+    Ok(splits)
 }
 
 #[test]
@@ -74,9 +77,9 @@ fn a_shift_moves_shared_tokens_in_all_unified_sequences() {
     cells.copy(0, 1, ALL_POSITIONS).unwrap();
     reposition(&mut cells, 0, 2..4, Movement::Add(-3)).unwrap();
     assert_eq!(cells.sequence(1), [placed[0], placed[3], placed[1]]);
-    assert_eq!((cells.shifts(Reach::Full), cells.used()), (vec![(placed[3], -3)], 3));
+    assert_eq!((cells.shifts(Reach::Full).unwrap(), cells.used()), (vec![(placed[3], -3)], 3));
     cells.forget_shifts(Reach::Full);
-    assert_eq!(cells.shifts(Reach::Full), []);
+    assert_eq!(cells.shifts(Reach::Full).unwrap(), []);
 }
 
 #[test]
@@ -89,7 +92,7 @@ fn a_shift_splits_cells_shared_by_separate_sequences() {
     let own = cells.sequence(1)[2];
     assert_eq!((positions(&cells, 0), positions(&cells, 1)), (vec![0, 1, 7], vec![0, 1, 6]));
     assert_eq!(copies, [Split { reach: Reach::Full, from: placed[2], to: own }]);
-    assert_eq!(cells.shifts(Reach::Full), [(placed[2], 5), (own, 4)]);
+    assert_eq!(cells.shifts(Reach::Full).unwrap(), [(placed[2], 5), (own, 4)]);
 }
 
 #[test]
@@ -99,7 +102,7 @@ fn a_freed_cell_owes_no_rotation() {
     reposition(&mut cells, 0, ALL_POSITIONS, Movement::Add(3)).unwrap();
     cells.remove(0, ALL_POSITIONS);
     fill(&mut cells, 0, 0..2);
-    assert_eq!(cells.shifts(Reach::Full), []);
+    assert_eq!(cells.shifts(Reach::Full).unwrap(), []);
 }
 
 #[test]

@@ -6,12 +6,13 @@ use std::ops::Range;
 use super::fields::{Field, expect_fields};
 use super::rows::{Section, Target};
 use super::{Reader, Scope, Writer};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::memory::cells::PURPOSE;
 use crate::memory::{
     CacheShape, Content, KvStore, Layout, MAX_SEQUENCES, PositionAxes, SequenceSet, Side, Token,
     text_position,
 };
-use crate::os::memory::claim;
+use crate::os::grow::{Grow, try_collect};
 
 /// Stands for an embedding where a token's id is saved.
 pub const NO_ID: i32 = -1;
@@ -49,7 +50,7 @@ pub fn write(
         }
         out.count(transposed.into())?;
         out.fields(&cache_fields(shape))?;
-        let places: Vec<u32> = stream.iter().map(|listed| listed.place).collect();
+        let places = try_collect(stream.iter().map(|listed| listed.place), PURPOSE)?;
         Section::all(shape, transposed).try_for_each(|section| section.write(out, store, &places))?;
     }
     Ok(())
@@ -100,20 +101,23 @@ impl SavedCache {
     }
 
     /// The indices of the tokens that are in any sequence, by position.
-    pub fn order(&self) -> Vec<usize> {
-        let mut order: Vec<_> =
-            (0..self.tokens.len()).filter(|&index| !self.tokens[index].owners.is_empty()).collect();
-        order.sort_by_key(|&index| self.tokens[index].position());
-        order
+    pub fn order(&self) -> Result<Vec<usize>> {
+        let owned = (0..self.tokens.len()).filter(|&index| !self.tokens[index].owners.is_empty());
+        let mut order = try_collect(owned, PURPOSE)?;
+        order.sort_unstable_by_key(|&index| (self.tokens[index].position(), index));
+        Ok(order)
     }
 
     /// The same for each sequence.
-    pub fn sequences(&self) -> Vec<Vec<usize>> {
+    pub fn sequences(&self) -> Result<Vec<Vec<usize>>> {
         let mut sequences = vec![Vec::new(); MAX_SEQUENCES];
-        for index in self.order() {
-            self.tokens[index].owners.iter().for_each(|owner| sequences[owner].push(index));
+        for index in self.order()? {
+            self.tokens[index]
+                .owners
+                .iter()
+                .try_for_each(|owner| sequences[owner].try_push(index, PURPOSE))?;
         }
-        sequences
+        Ok(sequences)
     }
 
     pub fn load(
@@ -136,13 +140,11 @@ impl SavedCache {
         layout: &Layout,
         scope: Scope,
     ) -> Result<Range<usize>> {
-        const PURPOSE: &str = "the tokens of a saved state";
         let count = reader.u32()? as usize;
-        let (cells, bytes) = (self.tokens.len()..self.tokens.len() + count, count * size_of::<Token>());
+        let cells = self.tokens.len()..self.tokens.len() + count;
         reader.require(8 * count as u64)?;
         check_fit(cells.end, layout.capacity.cells)?;
-        let _claim = claim(bytes, PURPOSE)?;
-        self.tokens.try_reserve(count).map_err(|_| Error::out_of_memory(bytes, PURPOSE))?;
+        self.tokens.make_room(count, PURPOSE)?;
         for _ in 0..count {
             let (position, owners) = (reader.position()?, reader.u32()?);
             let mut token = Token { place: text_position(position), ..Token::default() };

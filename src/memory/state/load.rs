@@ -9,11 +9,13 @@ use super::recurrent::{self, SavedState};
 use super::rows::Target;
 use super::{Reader, Scope, appendix};
 use crate::error::{Result, Within};
+use crate::memory::cells::PURPOSE;
 use crate::memory::recurrent::{Role, Snapshot};
 use crate::memory::{
     ALL_POSITIONS, Cells, Content, Layout, Ledger, MAX_SEQUENCES, Memory, PositionAxes, SequenceSet, Stores,
     Token, Window, sequence_index,
 };
+use crate::os::grow::{Grow, try_collect};
 
 /// A state that has been checked against a memory's layout. Its keys and values are still in the source.
 pub struct Image {
@@ -62,13 +64,14 @@ impl Image {
     }
 
     /// Takes the tokens of a file for the inputs of its cells, if nothing else names those.
-    pub fn name_tokens(&mut self, tokens: &[i32], layout: &Layout) {
+    pub fn name_tokens(&mut self, tokens: &[i32], layout: &Layout) -> Result<()> {
         let count = self.full.tokens.len();
         if self.appendix.is_none() && names_tokens(tokens, count, self.full.owners(), layout, self.scope) {
-            for (index, &id) in self.full.order().into_iter().zip(tokens) {
+            for (index, &id) in self.full.order()?.into_iter().zip(tokens) {
                 self.full.tokens[index].content = Content::Id(id);
             }
         }
+        Ok(())
     }
 
     /// Replaces what the state's scope covers. Only a lack of memory, or a source that fails to be read again,
@@ -82,9 +85,12 @@ impl Image {
                 self.go_back(ledger, replaced)?;
             } else {
                 self.check_whole(ledger.cells())?;
+                let order = self.full.order()?;
+                targets.make_room(order.len(), PURPOSE)?;
+                ledger.cells.make_room(order.len(), self.full.owners())?;
                 replaced.iter().for_each(|sequence| ledger.empty(sequence));
                 let append = |index: usize| (index, ledger.cells.append(self.full.tokens[index].clone()));
-                targets = self.full.order().into_iter().map(append).collect();
+                targets.extend(order.into_iter().map(append));
             }
             self.install_states(ledger);
             let loaded = self.load_rows(reader, targets, ledger, stores, layout);
@@ -125,7 +131,7 @@ impl Image {
 
     /// Whether the tokens fit, and the other parts end where they do.
     fn check_whole(&self, cells: &Cells) -> Result<()> {
-        let (capacity, saved) = (cells.capacity(), self.full.sequences());
+        let (capacity, saved) = (cells.capacity(), self.full.sequences()?);
         let room = self.scope.sequence.map_or(capacity.cells_per_sequence(), |sequence| {
             let is_freed = |&&cell: &&u32| capacity.is_separate() || cells.get(cell).owners.len() == 1;
             cells.room(sequence) + cells.sequence(sequence).iter().filter(is_freed).count()
@@ -190,9 +196,14 @@ impl Image {
         layout: &Layout,
     ) -> Result<()> {
         let cells = &mut ledger.cells;
-        let slots = layout.window.as_ref().map_or(Vec::new(), |window| self.fill_windows(cells, window));
+        let slots =
+            layout.window.as_ref().map_or(Ok(Vec::new()), |window| self.fill_windows(cells, window))?;
         let kept = self.kept().zip(self.scope.sequence).filter(|_| ledger.retention.is_some());
-        let kept = kept.map(|(kept, sequence)| (&kept.slots, keep_slots(&kept.slots, cells, sequence)));
+        let kept = kept
+            .map(|(kept, sequence)| {
+                keep_slots(&kept.slots, cells, sequence).map(|slots| (&kept.slots, slots))
+            })
+            .transpose()?;
         stores.commit(cells, |_| 0)?;
         self.full.load(reader, targets, &mut stores.full)?;
         let Some(store) = &mut stores.window else { return Ok(()) };
@@ -218,19 +229,19 @@ impl Image {
     }
 
     /// Gives slots to the last tokens of each sequence, as far back as the saved window has them.
-    fn fill_windows(&self, cells: &mut Cells, window: &Window) -> Vec<Target> {
+    fn fill_windows(&self, cells: &mut Cells, window: &Window) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         for (sequence, saved) in
-            self.window.sequences().iter().enumerate().filter(|(_, saved)| !saved.is_empty())
+            self.window.sequences()?.iter().enumerate().filter(|(_, saved)| !saved.is_empty())
         {
             let first_kept = cells.bounds(sequence).map_or(0, |(_, last)| window.first_kept(last));
             let pairs = saved.iter().copied().rev().zip(cells.sequence(sequence).iter().copied().rev());
-            let matched: Vec<(usize, u32)> = pairs
-                .take_while(|&(index, cell)| {
-                    let position = cells.get(cell).position();
-                    position == self.window.tokens[index].position() && position >= first_kept
-                })
-                .collect();
+            let matched = pairs.take_while(|&(index, cell)| {
+                let position = cells.get(cell).position();
+                position == self.window.tokens[index].position() && position >= first_kept
+            });
+            let matched = try_collect(matched, PURPOSE)?;
+            targets.make_room(matched.len(), PURPOSE)?;
             let mut previous = None;
             for (index, cell) in matched.into_iter().rev() {
                 let was_kept = cells.keeps(cell, sequence);
@@ -241,12 +252,12 @@ impl Image {
             }
             cells.close_window(sequence);
         }
-        targets
+        Ok(targets)
     }
 }
 
 /// Gives kept slots to those tokens of a sequence that their positions single out.
-fn keep_slots(saved: &SavedCache, cells: &mut Cells, sequence: usize) -> Vec<Target> {
+fn keep_slots(saved: &SavedCache, cells: &mut Cells, sequence: usize) -> Result<Vec<Target>> {
     let mut previous = None;
     let keep = |(index, token): (usize, &Token)| {
         let span = cells.span(sequence, token.position()..token.position() + 1);
@@ -256,5 +267,5 @@ fn keep_slots(saved: &SavedCache, cells: &mut Cells, sequence: usize) -> Vec<Tar
         cells.release_slot(cell, sequence);
         Some((index, slot))
     };
-    saved.tokens.iter().enumerate().filter_map(keep).collect()
+    try_collect(saved.tokens.iter().enumerate().filter_map(keep), PURPOSE)
 }

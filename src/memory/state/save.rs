@@ -11,11 +11,13 @@ use super::load::names_tokens;
 use super::recurrent::{self, SavedState};
 use super::{Scope, Writer, appendix};
 use crate::error::Result;
+use crate::memory::cells::PURPOSE;
 use crate::memory::layout::reach_back;
 use crate::memory::recurrent::Snapshot;
 use crate::memory::{
-    Cells, Content, Layout, Ledger, Memory, PositionAxes, SequenceSet, Sight, Stores, Token, Window,
+    Cells, Content, Layout, Ledger, Memory, PositionAxes, Reach, SequenceSet, Sight, Stores, Token, Window,
 };
+use crate::os::grow::{Grow, try_collect};
 
 /// The keys must owe no rotation, and the sequences no replay. `file_tokens` are those that precede it in a file.
 pub fn save(
@@ -35,19 +37,19 @@ pub fn save(
     let cells = ledger.cells();
     let mut full = Vec::new();
     if !scope.partial {
-        full = list(cells, sequences, |_| 0, Some);
+        full = list(cells, sequences, |_| 0, Some)?;
         cache::write(out, &full, &stores.full, layout, scope)?;
     }
     if let Some((window, store)) = layout.window.as_ref().zip(stores.window.as_ref()) {
         let first = |sequence| first_saved(cells, sequence, window, scope);
-        cache::write(out, &list(cells, sequences, first, |cell| cells.slot(cell)), store, layout, scope)?;
+        cache::write(out, &list(cells, sequences, first, |cell| cells.slot(cell))?, store, layout, scope)?;
     }
     if let Some(shape) = &layout.recurrent {
         recurrent::write(out, &latest_states(&ledger, sequences, scope), shape)?;
     }
 
     let owners = full.iter().flatten().fold(SequenceSet::default(), |all, listed| all.union(listed.owners));
-    let tokens: Vec<&Token> = full.iter().flatten().map(|listed| listed.token).collect();
+    let tokens = try_collect(full.iter().flatten().map(|listed| listed.token), PURPOSE)?;
     let named = names_tokens(file_tokens, tokens.len(), owners, layout, scope).then_some(file_tokens);
     let checkpoints = checkpoints(&ledger, scope);
     // With one, llama.cpp would refuse a window's file or miss what follows it.
@@ -58,7 +60,7 @@ pub fn save(
             out,
             &tokens,
             &checkpoints,
-            kept_slots(&ledger, stores, layout, scope),
+            kept_slots(&ledger, stores, layout, scope).transpose()?,
             layout,
             scope,
         )?;
@@ -72,15 +74,15 @@ fn kept_slots<'a>(
     stores: &'a Stores,
     layout: &Layout,
     scope: Scope,
-) -> Option<ListedSlots<'a>> {
-    let (cells, sequence) = (ledger.cells(), scope.between_turns()?);
+) -> Option<Result<ListedSlots<'a>>> {
+    let (cells, sequence, store) = (ledger.cells(), scope.between_turns()?, stores.window.as_ref()?);
     let marks = ledger.retention.as_ref()?.marks(sequence);
     let listed = |index: usize| {
         let cell = Some(cells.sequence(sequence)[index]).filter(|_| cells.has_slot(sequence, index))?;
         Some(Listed { token: cells.get(cell), owners: SequenceSet::of(sequence), place: cells.slot(cell)? })
     };
     let slots = (0..first_saved(cells, sequence, layout.window.as_ref()?, scope)).filter_map(listed);
-    Some((slots.collect(), stores.window.as_ref()?, marks))
+    Some(try_collect(slots, PURPOSE).map(|slots| (slots, store, marks)))
 }
 
 impl Scope {
@@ -100,17 +102,21 @@ fn list<'a>(
     sequences: SequenceSet,
     first: impl Fn(usize) -> usize,
     place: impl Fn(u32) -> Option<u32>,
-) -> Vec<Vec<Listed<'a>>> {
+) -> Result<Vec<Vec<Listed<'a>>>> {
     let capacity = cells.capacity();
     let mut streams: Vec<Vec<Listed>> = (0..capacity.streams()).map(|_| Vec::new()).collect();
-    // Where in its stream a shared cell has been listed.
-    let mut shared = foldhash::HashMap::<u32, usize>::default();
+    // By cell, where in the one stream it has been listed.
+    let may_share = !capacity.is_separate() && sequences.len() > 1;
+    let mut shared =
+        try_collect((0..if may_share { cells.extent(Reach::Full) } else { 0 }).map(|_| None), PURPOSE)?;
     for sequence in sequences.iter() {
         let stream = &mut streams[if capacity.is_separate() { sequence } else { 0 }];
-        for &cell in &cells.sequence(sequence)[first(sequence)..] {
+        let listed = &cells.sequence(sequence)[first(sequence)..];
+        stream.make_room(listed.len(), PURPOSE)?;
+        for &cell in listed {
             let (token, mut index) = (cells.get(cell), stream.len());
-            if !capacity.is_separate() && token.owners.len() > 1 {
-                index = *shared.entry(cell).or_insert(index);
+            if let Some(known) = shared.get_mut(cell as usize) {
+                index = *known.get_or_insert(index);
             }
             match stream.get_mut(index) {
                 Some(listed) => listed.owners.insert(sequence),
@@ -122,7 +128,7 @@ fn list<'a>(
             }
         }
     }
-    streams
+    Ok(streams)
 }
 
 /// The index of the first token of a sequence's window that is saved. Upstream's cache must have room for them.
