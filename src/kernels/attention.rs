@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use zerocopy::IntoBytes;
 
+use super::activation::soft_cap;
 use super::inner_loops::InnerLoops;
-use super::rows::soft_cap;
 use super::simd::{Floats, LANES, Line, Simd, bytes_at};
 use super::view::GridMut;
 use crate::quant::TensorType;

@@ -1,7 +1,7 @@
 //! A short causal filter along the tokens, for each channel on its own.
 
+use super::activation::Activation;
 use super::inner_loops::InnerLoops;
-use super::rows::Activation;
 use super::simd::{Floats, LANES, Line, Simd};
 use super::view::GridMut;
 

@@ -1,6 +1,6 @@
 //! What happens to a matrix's sums on their way to the output, while they are still in the cache.
 
-use super::rows::Activation;
+use super::activation::Activation;
 use super::simd::{Floats, LANES, Line, Simd};
 use super::view::GridMut;
 

@@ -18,6 +18,7 @@ macro_rules! intrinsics {
     )*};
 }
 
+mod activation;
 #[cfg(target_arch = "aarch64")]
 mod arm;
 mod attention;
@@ -43,6 +44,7 @@ mod view;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use activation::Activation;
 pub use attention::{Attention, CHUNK_CELLS, HeadRows, Scoring, Span, Values, attention_lines};
 pub use cache_rows::CACHE_TYPES;
 pub use convolution::{Convolution, MAX_TAPS};
@@ -52,7 +54,7 @@ pub use finish::{Finish, Sums};
 pub use matmul::{
     InputFormat, Inputs, MatmulScratch, Matrix, Product, TILE_PANELS, panel_bytes, stripe_panels, supports,
 };
-pub use rows::{Activation, Norm, RopeStyle};
+pub use rows::{Norm, RopeStyle};
 pub use simd::{LANES, Line};
 pub use tier::{TIERS, Tier, active, cores, tier_name};
 pub use view::GridMut;

@@ -2,19 +2,6 @@
 
 use super::simd::{Floats, LANES, Simd};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activation {
-    Identity,
-    Sigmoid,
-    Silu,
-    /// The usual approximation by `tanh`.
-    Gelu,
-    /// gpt-oss's: a steeper SiLU with a ceiling. What it gates is limited too, and raised by one.
-    ClampedSilu,
-    /// `limit * tanh(x / limit)`.
-    SoftCap(f32),
-}
-
 /// Which two values of a head turn together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RopeStyle {
@@ -69,47 +56,6 @@ pub fn add_scaled(row: &mut [f32], addend: &[f32], scale: f32) {
     for (value, addend) in row.iter_mut().zip(addend) {
         *value += addend * scale;
     }
-}
-
-/// `a` and `b` of `a * (x + b * x^3)`.
-pub(super) const GELU_EXPONENT: [f32; 2] = [-1.595_769, 0.044_715];
-/// Where [`Activation::ClampedSilu`] stops.
-const CLAMP: f32 = 7.0;
-
-impl Activation {
-    #[inline(always)]
-    pub(super) fn apply<S: Simd>(self, x: Floats<S>) -> Floats<S> {
-        // Most are something times a logistic function.
-        let (factor, exponent) = match self {
-            Self::Silu => (x, x * -1.0),
-            Self::Gelu => (x, x * (x * x * GELU_EXPONENT[1] + 1.0) * GELU_EXPONENT[0]),
-            Self::Sigmoid => (Floats::splat(x.0, 1.0), x * -1.0),
-            Self::ClampedSilu => (at_most(x, CLAMP), at_most(x, CLAMP) * -1.702),
-            Self::Identity => return x,
-            Self::SoftCap(limit) => return soft_cap(x, limit),
-        };
-        factor / (exponent.exp() + 1.0)
-    }
-
-    #[inline(always)]
-    pub(super) fn gate<S: Simd>(self, gate: Floats<S>, value: Floats<S>) -> Floats<S> {
-        self.apply(gate)
-            * match self {
-                Self::ClampedSilu => Floats::splat(value.0, -CLAMP).max(at_most(value, CLAMP)) + 1.0,
-                _ => value,
-            }
-    }
-}
-
-#[inline(always)]
-fn at_most<S: Simd>(x: Floats<S>, limit: f32) -> Floats<S> {
-    Floats(x.0, x.0.min(Floats::splat(x.0, limit).1, x.1))
-}
-
-#[inline(always)]
-pub(super) fn soft_cap<S: Simd>(x: Floats<S>, limit: f32) -> Floats<S> {
-    let growth = (x * (2.0 / limit)).exp();
-    (growth - 1.0) / (growth + 1.0) * limit
 }
 
 /// Turns pair `i` of a head by the angle whose cosine and sine are `cosines[i]` and `sines[i]`.

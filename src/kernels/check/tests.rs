@@ -282,3 +282,17 @@ fn the_hadamard_transform_is_sylvesters() {
         assert!(relative_error(&row, &expected) < 1e-6, "{name}");
     }
 }
+
+#[test]
+fn exact_gelu_is_the_normal_distributions() {
+    // x and P(X < x), from tables.
+    let cases =
+        [(-1e4, 0.0), (-3.0, 0.001_349_898), (-1.0, 0.158_655_25), (0.5, 0.691_462_46), (1e4, 1.0_f32)];
+    for (name, kernels) in tiers() {
+        let mut row = cases.map(|(x, _)| x);
+        kernels.activate(Activation::GeluErf, None, &mut row);
+        for ((x, share), found) in cases.into_iter().zip(row) {
+            assert!((found - x * share).abs() < 1e-6, "{name}: GELU({x}) = {found}");
+        }
+    }
+}

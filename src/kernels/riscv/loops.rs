@@ -2,9 +2,9 @@
 
 use super::attention::MOST_ROWS;
 use super::{Rvv, matmul};
+use crate::kernels::activation::GELU_EXPONENT;
 use crate::kernels::attention::{Operand, SPAN_LINES, Upcoming};
 use crate::kernels::delta_net::{ROWS, StateRows};
-use crate::kernels::rows::GELU_EXPONENT;
 use crate::kernels::{
     Activation, DeltaToken, Finish, GridMut, InnerLoops, InputFormat, LANES, Line, Loops, MAX_TAPS,
     MatmulScratch, Norm, Product, RopeStyle, Sums, cache_rows, finish, rows,

@@ -1,0 +1,158 @@
+//! Activation functions.
+
+use std::f32::consts::FRAC_1_SQRT_2;
+
+use super::simd::{Floats, LANES, Simd};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    Identity,
+    Sigmoid,
+    Silu,
+    /// The usual approximation by `tanh`.
+    Gelu,
+    /// GELU itself.
+    GeluErf,
+    /// gpt-oss's: a steeper SiLU with a ceiling. What it gates is limited too, and raised by one.
+    ClampedSilu,
+    /// `limit * tanh(x / limit)`.
+    SoftCap(f32),
+    Scalar(Scalar),
+}
+
+/// Functions that are too rare to earn vector code in every kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scalar {
+    ClippedGelu,
+    Elu,
+    HardSwish,
+    Laplace,
+    LeakyRelu,
+    Mish,
+    QuickGelu,
+    Relu,
+    Relu6,
+    ReluSquared,
+    Softplus,
+    SqrtSoftplus,
+    Tanh,
+}
+
+/// `a` and `b` of `a * (x + b * x^3)`.
+pub(super) const GELU_EXPONENT: [f32; 2] = [-1.595_769, 0.044_715];
+/// Where [`Activation::ClampedSilu`] stops.
+const CLAMP: f32 = 7.0;
+
+impl Activation {
+    /// By its name in transformers, or in PyTorch for those that only sentence-transformers has.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "linear" | "identity" => Self::Identity,
+            "sigmoid" => Self::Sigmoid,
+            "silu" | "swish" => Self::Silu,
+            "gelu" | "gelu_python" => Self::GeluErf,
+            "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh" | "gelu_python_tanh" => {
+                Self::Gelu
+            }
+            "gelu_10" => Self::Scalar(Scalar::ClippedGelu),
+            "elu" => Self::Scalar(Scalar::Elu),
+            "hardswish" => Self::Scalar(Scalar::HardSwish),
+            "laplace" => Self::Scalar(Scalar::Laplace),
+            "leaky_relu" | "leakyrelu" => Self::Scalar(Scalar::LeakyRelu),
+            "mish" => Self::Scalar(Scalar::Mish),
+            "quick_gelu" => Self::Scalar(Scalar::QuickGelu),
+            "relu" => Self::Scalar(Scalar::Relu),
+            "relu6" => Self::Scalar(Scalar::Relu6),
+            "relu2" => Self::Scalar(Scalar::ReluSquared),
+            "softplus" => Self::Scalar(Scalar::Softplus),
+            "sqrtsoftplus" => Self::Scalar(Scalar::SqrtSoftplus),
+            "tanh" => Self::Scalar(Scalar::Tanh),
+            _ => return None,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn apply<S: Simd>(self, x: Floats<S>) -> Floats<S> {
+        // Most are something times a logistic function.
+        let (factor, exponent) = match self {
+            Self::Silu => (x, x * -1.0),
+            Self::Gelu => (x, x * (x * x * GELU_EXPONENT[1] + 1.0) * GELU_EXPONENT[0]),
+            Self::Sigmoid => (Floats::splat(x.0, 1.0), x * -1.0),
+            Self::ClampedSilu => (at_most(x, CLAMP), at_most(x, CLAMP) * -1.702),
+            Self::Identity => return x,
+            Self::GeluErf => return gelu_erf(x),
+            Self::SoftCap(limit) => return soft_cap(x, limit),
+            Self::Scalar(function) => {
+                let mut lanes = [0.0; LANES];
+                x.store(&mut lanes);
+                function.apply(&mut lanes);
+                return Floats::load(x.0, &lanes);
+            }
+        };
+        factor / (exponent.exp() + 1.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn gate<S: Simd>(self, gate: Floats<S>, value: Floats<S>) -> Floats<S> {
+        self.apply(gate)
+            * match self {
+                Self::ClampedSilu => Floats::splat(value.0, -CLAMP).max(at_most(value, CLAMP)) + 1.0,
+                _ => value,
+            }
+    }
+}
+
+impl Scalar {
+    #[cold]
+    #[inline(never)]
+    fn apply(self, lanes: &mut [f32; LANES]) {
+        let softplus = |x: f32| x.max(0.0) + (-x.abs()).exp().ln_1p();
+        let relu = |x: f32| x.clamp(0.0, f32::INFINITY);
+        *lanes = lanes.map(|x| match self {
+            Self::ClippedGelu => (x * normal_cdf(x)).clamp(-10.0, 10.0),
+            Self::Elu if x < 0.0 => x.exp_m1(),
+            Self::LeakyRelu if x < 0.0 => 0.01 * x,
+            Self::Elu | Self::LeakyRelu => x,
+            Self::HardSwish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
+            Self::Laplace => normal_cdf((x - FRAC_1_SQRT_2) / 0.282_095),
+            Self::Mish => x * softplus(x).tanh(),
+            Self::QuickGelu => x / (1.0 + (-1.702 * x).exp()),
+            Self::Relu => relu(x),
+            Self::Relu6 => x.clamp(0.0, 6.0),
+            Self::ReluSquared => relu(x) * relu(x),
+            Self::Softplus => softplus(x),
+            Self::SqrtSoftplus => softplus(x).sqrt(),
+            Self::Tanh => x.tanh(),
+        });
+    }
+}
+
+fn normal_cdf(x: f32) -> f32 {
+    // SAFETY: this is C99's signature, and the function is defined for every float.
+    unsafe extern "C" {
+        safe fn erfcf(x: f32) -> f32;
+    }
+    0.5 * erfcf(-x * FRAC_1_SQRT_2)
+}
+
+/// `max(x, 0) - |x| * P(X > |x|)`, with the tail by formula 7.1.26 of Abramowitz and Stegun, which is within 1e-7.
+#[inline(always)]
+fn gelu_erf<S: Simd>(x: Floats<S>) -> Floats<S> {
+    let t = Floats::splat(x.0, 1.0) / (x.abs() * (0.327_591_1 * FRAC_1_SQRT_2) + 1.0);
+    let mut series = Floats::splat(x.0, 1.061_405_4);
+    for coefficient in [-1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6] {
+        series = series * t + coefficient;
+    }
+    Floats::splat(x.0, 0.0).max(x) - x.abs() * series * t * (x * x * -0.5).exp() * 0.5
+}
+
+#[inline(always)]
+fn at_most<S: Simd>(x: Floats<S>, limit: f32) -> Floats<S> {
+    Floats(x.0, x.0.min(Floats::splat(x.0, limit).1, x.1))
+}
+
+#[inline(always)]
+pub(super) fn soft_cap<S: Simd>(x: Floats<S>, limit: f32) -> Floats<S> {
+    let growth = (x * (2.0 / limit)).exp();
+    (growth - 1.0) / (growth + 1.0) * limit
+}
