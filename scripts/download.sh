@@ -51,6 +51,16 @@ exists() {
     return 1
 }
 
+# download_if_there URL FILE
+download_if_there() {
+    if [[ -e $2 ]] || exists "$1"; then download "$1" "$2"; fi
+}
+
+# The files that the sentence-transformers modules of a folder may have.
+module_files() {
+    grep -oE '"path": *"[A-Za-z0-9_-]+"' "$1/modules.json" | cut -d '"' -f 4 | sed 's|.*|&/config.json &/model.safetensors|'
+}
+
 # download_repository OWNER/NAME REVISION FOLDER [FURTHER_FILE]...: a Hugging Face model's configuration, tokenizer and
 # weights.
 download_repository() {
@@ -58,10 +68,14 @@ download_repository() {
     [[ -d $folder ]] && return
     exists "$base/config.json" || die "$1 has no config.json. For a GGUF repository, give the URL of one of its files"
     for name in config.json generation_config.json tokenizer.json tokenizer_config.json tokenizer.model vocab.txt \
-        special_tokens_map.json chat_template.jinja modules.json 1_Pooling/config.json model.safetensors.index.json \
-        "${@:4}"; do
-        if [[ -e $folder.part/$name ]] || exists "$base/$name"; then download "$base/$name" "$folder.part/$name"; fi
+        special_tokens_map.json chat_template.jinja modules.json model.safetensors.index.json "${@:4}"; do
+        download_if_there "$base/$name" "$folder.part/$name"
     done
+    if [[ -e $folder.part/modules.json ]]; then
+        for name in sentence_bert_config.json config_sentence_transformers.json $(module_files "$folder.part"); do
+            download_if_there "$base/$name" "$folder.part/$name"
+        done
+    fi
     local weights=model.safetensors index=$folder.part/model.safetensors.index.json
     [[ -e $index ]] && weights=$(grep -oE '"[A-Za-z0-9_.-]+\.safetensors"' "$index" | tr -d '"' | sort -u)
     for name in $weights; do

@@ -53,7 +53,7 @@ impl Engine {
             model: Arc::clone(model),
             sizes,
             runner: Runner::new(Arc::clone(model), rope)?,
-            outputs: Outputs::new(model.config.n_vocab, model.config.n_embd_out),
+            outputs: Outputs::new(&model.config),
             pooled: Pooled::new(&model.config),
             checker: Checker::default(),
             plan: Plan::default(),
@@ -151,7 +151,7 @@ impl Engine {
         let result = self.outputs.prepare(outputs, wanted).and_then(|()| run(self)).and_then(|()| {
             self.outputs.put_in_order();
             match pools {
-                true => self.pooled.pool(batch.entries(), &self.outputs.embeddings, &mode, &mut self.runner),
+                true => self.pooled.pool(batch.entries(), self.outputs.states(), &mode, &mut self.runner),
                 false => Ok(()),
             }
         });
@@ -171,8 +171,8 @@ impl Engine {
         if !plan.steps.is_empty() {
             check_weights()?;
         }
-        let (batch, threads) = (request.batch, request.mode.threads);
-        let mut job = Job { batch, threads, runner, outputs, memory, stores, abort: request.abort };
+        let (batch, mode) = (request.batch, request.mode);
+        let mut job = Job { batch, mode, runner, outputs, memory, stores, abort: request.abort };
         plan.rebuilt.iter().for_each(|&(sequence, len)| memory.ledger().rewind(sequence, len));
         memory.ledger().begin_batch(plan.continued(), splitter.passes().len());
         appended.clear();

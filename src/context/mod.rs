@@ -64,7 +64,7 @@ impl Context {
         let mode = Mode::resolve(options, &model.config);
         let sizes = Sizes::resolve(options, model.config.n_ctx_train, mode.causal)?;
         let layout =
-            model.has_logits().then(|| Layout::new(&model.config.memory, options.memory_settings(sizes)));
+            model.is_decoder().then(|| Layout::new(&model.config.memory, options.memory_settings(sizes)));
         let layout = layout.transpose()?;
         let memory = layout.clone().map(|mut layout| {
             if !model.has_weights() {

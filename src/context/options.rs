@@ -75,6 +75,8 @@ pub struct Mode {
     pub causal: bool,
     pub embeddings: bool,
     pub pooling: Pooling,
+    /// Whether the caller left the pooling to the model, which may have one that [`Pooling`] has no name for.
+    pub pools_its_own_way: bool,
     pub threads: Threads,
 }
 
@@ -84,6 +86,7 @@ impl Mode {
             causal: options.causal.unwrap_or(config.causal),
             embeddings: options.embeddings,
             pooling: options.pooling.or(config.pooling).unwrap_or(Pooling::None),
+            pools_its_own_way: options.pooling.is_none(),
             threads: options.threads,
         }
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{Result, try_resize};
+use crate::model::Config;
 
 /// Rows of equal width. The allocation only grows, so a pointer to it stays valid until a batch asks for more rows.
 pub struct Table {
@@ -79,12 +80,24 @@ pub struct Outputs {
     taken: usize,
     pub logits: Table,
     pub embeddings: Table,
+    /// What is pooled, if that has another width than the embeddings.
+    pub states: Option<Table>,
 }
 
 impl Outputs {
-    pub fn new(n_vocab: usize, n_embd: usize) -> Self {
-        let (logits, embeddings) = (Table::new("logits", n_vocab), Table::new("embeddings", n_embd));
-        Self { entries: Vec::new(), taken: 0, logits, embeddings }
+    pub fn new(&Config { n_vocab, n_embd_out, n_embd_token, .. }: &Config) -> Self {
+        Self {
+            entries: Vec::new(),
+            taken: 0,
+            logits: Table::new("logits", n_vocab),
+            embeddings: Table::new("embeddings", n_embd_out),
+            states: (n_embd_token != n_embd_out).then(|| Table::new("hidden states", n_embd_token)),
+        }
+    }
+
+    /// The rows that are pooled.
+    pub fn states(&self) -> &Table {
+        self.states.as_ref().unwrap_or(&self.embeddings)
     }
 
     pub fn clear(&mut self) {
@@ -98,7 +111,10 @@ impl Outputs {
         self.taken = 0;
         let rows = |wanted| if wanted { self.entries.len() } else { 0 };
         self.logits.reset(rows(wanted.logits))?;
-        self.embeddings.reset(rows(wanted.embeddings))
+        self.states
+            .iter_mut()
+            .chain([&mut self.embeddings])
+            .try_for_each(|table| table.reset(rows(wanted.embeddings)))
     }
 
     /// The rows of the next pass, whose tokens are these entries or none. `indices` gets the tokens that have one.
@@ -129,8 +145,9 @@ impl Outputs {
             while self.entries[row] != sorted[row] {
                 let home = sorted.partition_point(|&entry| entry < self.entries[row]);
                 self.entries.swap(row, home);
-                self.logits.swap_rows(row, home);
-                self.embeddings.swap_rows(row, home);
+                for table in self.states.iter_mut().chain([&mut self.logits, &mut self.embeddings]) {
+                    table.swap_rows(row, home);
+                }
             }
         }
     }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::options::Threads;
+use super::options::Mode;
 use super::outputs::Outputs;
 use crate::error::Result;
-use crate::memory::{Content, Memory, Origin, Placement, Position, Step, Stores, Views};
-use crate::model::{Adapters, Input, Observed, Observer, Pass, Runner};
+use crate::memory::{
+    Content, MAX_SEQUENCES, Memory, Origin, Placement, Position, SequenceSet, Step, Stores, Views,
+};
+use crate::model::{Adapters, Input, Observed, Observer, Pass, Pooling, Runner, Surroundings};
 
 /// Told what each of the model's matrices is multiplied by.
 pub type ObserverCallback = Box<dyn FnMut(Observed)>;
@@ -19,6 +21,7 @@ pub struct PassBuilder {
     /// Always empty: only its allocation is kept.
     input: Vec<Input<'static>>,
     positions: Vec<Position>,
+    surroundings: Vec<Surroundings>,
     outputs: Vec<u32>,
     pub observer: Option<ObserverCallback>,
 }
@@ -26,7 +29,7 @@ pub struct PassBuilder {
 /// What all passes of a plan work with.
 pub struct Job<'a> {
     pub batch: &'a Batch,
-    pub threads: Threads,
+    pub mode: Mode,
     pub runner: &'a mut Runner,
     pub outputs: &'a mut Outputs,
     pub memory: &'a Memory,
@@ -60,24 +63,49 @@ impl PassBuilder {
         input.extend(steps.iter().map(|step| input_of(step, job.batch)));
         self.positions.clear();
         self.positions.extend(steps.iter().map(|step| step.token.place));
+        self.surroundings.clear();
+        self.surroundings.extend(surroundings(steps, job));
         let rows = job.outputs.take_rows(steps.iter().map(Step::entry), &mut self.outputs);
         let Views { full, window, recurrent } = self.placement.views(job.memory.layout(), job.stores);
         let result = job.runner.forward(Pass {
-            threads: job.threads.for_pass(input.len()),
+            threads: job.mode.threads.for_pass(input.len()),
             input: &input,
             positions: &self.positions,
+            surroundings: &self.surroundings,
             full,
             window,
             recurrent,
             outputs: &self.outputs,
             logits: job.outputs.logits.rows_mut(rows.clone()),
-            embeddings: job.outputs.embeddings.rows_mut(rows),
+            embeddings: job.outputs.embeddings.rows_mut(rows.clone()),
+            states: job.outputs.states.as_mut().and_then(|states| states.rows_mut(rows)),
             abort: job.abort,
             observer: self.observer.as_deref_mut().map(|observer| observer as Observer),
         });
         self.input = emptied(input);
         result
     }
+}
+
+/// A batch has no token types, so the second text of a pair is known by the separator before it. An encoder's pass
+/// has whole sequences.
+fn surroundings(steps: &[Step], job: &Job) -> impl Iterator<Item = Surroundings> {
+    let mut last_positions = [0; MAX_SEQUENCES];
+    for entry in job.batch.entries() {
+        entry.sequences.iter().for_each(|sequence| last_positions[sequence] = entry.position[0]);
+    }
+    let specials = job.runner.model().vocab.specials();
+    let separators = if job.mode.pooling == Pooling::Rank { [specials.sep, specials.eos] } else { [None; 2] };
+    let mut separated = SequenceSet::default();
+    steps.iter().map(move |step| {
+        let (sequence, token) = (step.sequence(), &step.token);
+        let is_second_text = separated.contains(sequence);
+        if matches!(token.content, Content::Id(id) if separators.contains(&Some(id))) {
+            separated = separated.union(token.owners);
+        }
+        let last = if step.is_replay() { token.position() } else { last_positions[sequence] };
+        Surroundings { length: last as usize + 1, is_second_text }
+    })
 }
 
 fn input_of<'a>(step: &'a Step, batch: &'a Batch) -> Input<'a> {

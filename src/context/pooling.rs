@@ -1,17 +1,21 @@
 //! One vector for each sequence of a batch, made from the embeddings of its tokens.
 
+use std::sync::Arc;
+
 use super::batch::Entry;
 use super::options::Mode;
 use super::outputs::Table;
 use crate::error::Result;
 use crate::memory::SequenceSet;
-use crate::model::{Config, Pooling, Runner};
+use crate::model::{Config, OwnPooling, Pooling, PoolingMode, RankedToken, Runner};
 
 pub struct Pooled {
     sequences: SequenceSet,
     /// A row for each of `sequences`, in their order.
     vectors: Table,
     scores: Table,
+    /// One row: the results of the pooling modes, side by side.
+    joined: Table,
 }
 
 impl Pooled {
@@ -20,6 +24,7 @@ impl Pooled {
             sequences: SequenceSet::default(),
             vectors: Table::new("pooled embeddings", config.n_embd_out),
             scores: Table::new("rank scores", config.n_cls_out),
+            joined: Table::new("pooled states", config.n_embd_token * config.own_pooling.modes.len().max(1)),
         }
     }
 
@@ -27,11 +32,11 @@ impl Pooled {
         self.sequences = SequenceSet::default();
     }
 
-    /// `embeddings` has a row for each entry.
+    /// `states` has a row for each entry.
     pub fn pool(
         &mut self,
         entries: &[Entry],
-        embeddings: &Table,
+        states: &Table,
         mode: &Mode,
         runner: &mut Runner,
     ) -> Result<()> {
@@ -39,18 +44,23 @@ impl Pooled {
         let ranks = mode.pooling == Pooling::Rank;
         self.vectors.reset(sequences.len())?;
         self.scores.reset(if ranks { sequences.len() } else { 0 })?;
+        self.joined.reset(1)?;
+        let model = Arc::clone(runner.model());
+        let Config { ref own_pooling, ranked_token, n_embd_token, .. } = model.config;
         for (row, sequence) in sequences.iter().enumerate() {
             let members = (0..entries.len()).filter(|&index| entries[index].sequences.contains(sequence));
-            let mut members = members.map(|index| embeddings.row(index));
-            let vector = self.vectors.row_mut(row);
-            match mode.pooling {
-                Pooling::None => return Ok(()),
-                Pooling::Mean => mean(members, vector),
-                // Under a causal mask only the last token has seen the whole text.
-                Pooling::Rank if mode.causal => mean(members.next_back(), vector),
-                Pooling::Last => mean(members.next_back(), vector),
-                Pooling::Cls | Pooling::Rank => mean(members.next(), vector),
+            if let Some(index) = ranks.then(|| ranked(ranked_token, mode, entries, members.clone())).flatten()
+            {
+                runner.classify(states.row(index), self.scores.row_mut(row))?;
+                continue;
             }
+            let skipped = prompt_len(own_pooling, members.clone().map(|index| entries[index].token));
+            let (joined, vector) = (self.joined.row_mut(0), self.vectors.row_mut(row));
+            for (part, out) in joined.chunks_exact_mut(n_embd_token).enumerate() {
+                let rows = members.clone().map(|index| states.row(index)).enumerate().skip(skipped);
+                pool(mode_of(part, own_pooling, mode), rows, out);
+            }
+            runner.finish_embedding(joined, vector)?;
             if ranks {
                 runner.classify(vector, self.scores.row_mut(row))?;
             }
@@ -66,12 +76,63 @@ impl Pooled {
     }
 }
 
-fn mean<'a>(rows: impl IntoIterator<Item = &'a [f32]>, mean: &mut [f32]) {
-    mean.fill(0.0);
-    let mut count = 0_usize;
-    for row in rows {
-        mean.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
-        count += 1;
+/// The entry whose state the classifier reads, unless it reads the pooled embedding.
+fn ranked(
+    token: RankedToken,
+    mode: &Mode,
+    entries: &[Entry],
+    mut members: impl DoubleEndedIterator<Item = usize> + Clone,
+) -> Option<usize> {
+    let first = members.clone().next();
+    match token {
+        RankedToken::ByMask if mode.causal => members.next_back(),
+        RankedToken::ByMask => first,
+        RankedToken::Last { padding } => {
+            members.rfind(|&index| padding.is_none() || entries[index].token != padding).or(first)
+        }
+        RankedToken::Pooled => None,
     }
-    mean.iter_mut().for_each(|sum| *sum /= count as f32);
+}
+
+/// How many tokens at the start of a text are a prompt that is not pooled.
+fn prompt_len(own: &OwnPooling, text: impl Iterator<Item = Option<i32>> + Clone) -> usize {
+    let begins = |start: &[i32]| text.clone().take(start.len()).eq(start.iter().copied().map(Some));
+    let lens = own.prompts.iter().filter(|prompt| begins(&prompt.start)).map(|prompt| prompt.len);
+    lens.max().map_or(0, |len| len.min(text.clone().count() - 1))
+}
+
+/// A pooling that the caller names takes the place of each of the model's.
+fn mode_of(part: usize, own: &OwnPooling, mode: &Mode) -> PoolingMode {
+    match (own.modes.get(part), mode.pooling) {
+        (Some(&own), Pooling::Rank) => own,
+        (Some(&own), _) if mode.pools_its_own_way => own,
+        (_, Pooling::Cls) => PoolingMode::First,
+        (_, Pooling::Last) => PoolingMode::Last,
+        _ => PoolingMode::Mean,
+    }
+}
+
+/// `rows` come with their numbers in the text, and there is at least one.
+fn pool<'a>(mode: PoolingMode, mut rows: impl Iterator<Item = (usize, &'a [f32])>, out: &mut [f32]) {
+    match mode {
+        PoolingMode::First => rows.next().into_iter().for_each(|(_, row)| out.copy_from_slice(row)),
+        PoolingMode::Last => rows.last().into_iter().for_each(|(_, row)| out.copy_from_slice(row)),
+        PoolingMode::Max => {
+            out.fill(f32::NEG_INFINITY);
+            for (_, row) in rows {
+                out.iter_mut().zip(row).for_each(|(most, value)| *most = most.max(*value));
+            }
+        }
+        PoolingMode::Mean | PoolingMode::RootMean | PoolingMode::WeightedMean => {
+            out.fill(0.0);
+            let mut total = 0.0_f32;
+            for (number, row) in rows {
+                let weight = if mode == PoolingMode::WeightedMean { (number + 1) as f32 } else { 1.0 };
+                out.iter_mut().zip(row).for_each(|(sum, value)| *sum += value * weight);
+                total += weight;
+            }
+            let divisor = if mode == PoolingMode::RootMean { total.sqrt() } else { total };
+            out.iter_mut().for_each(|sum| *sum /= divisor);
+        }
+    }
 }

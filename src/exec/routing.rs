@@ -6,8 +6,8 @@ use super::products::TASK_TOKENS;
 use super::sigmoid;
 use crate::error::{Result, try_resize};
 
-/// The smallest normal 16-bit float, which upstream divides by when all weights are about zero.
-const LEAST_TOTAL: f32 = 1.0 / 16384.0;
+/// What the chosen weights are divided by if they are all zero.
+const LEAST_TOTAL: f32 = 1e-20;
 
 /// How scores become weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

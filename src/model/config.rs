@@ -1,6 +1,6 @@
 //! A model's sizes and settings, read from its metadata and checked against each other.
 
-use super::blocks::Network;
+use super::blocks::{Network, OwnPooling, RankedToken};
 use super::families::Family;
 use super::keys::Keys;
 use super::rope::{RopeConfig, RopeKind};
@@ -38,6 +38,8 @@ pub struct Config {
     pub n_embd_inp: usize,
     /// The width of one that is asked for.
     pub n_embd_out: usize,
+    /// The width of a token's state on its way into pooling.
+    pub n_embd_token: usize,
     pub n_layer: usize,
     /// Layers after those, which only draft tokens and are not run.
     pub n_layer_draft: usize,
@@ -48,6 +50,8 @@ pub struct Config {
     pub n_expert_used: usize,
     pub causal: bool,
     pub pooling: Option<Pooling>,
+    pub own_pooling: OwnPooling,
+    pub ranked_token: RankedToken,
     pub n_cls_out: usize,
     pub cls_labels: Vec<String>,
     pub rope: RopeConfig,
@@ -126,7 +130,10 @@ impl Config {
         };
         Self {
             n_embd_inp: self.n_embd * (1 + picture_parts),
-            n_embd_out: network.embedding_head.last().map_or(self.n_embd, |linear| linear.outputs),
+            n_embd_out: network.pipeline.output_width(self.n_embd),
+            n_embd_token: network.pipeline.token_width(self.n_embd),
+            own_pooling: network.pipeline.pooling.clone(),
+            ranked_token: network.classifier.token,
             memory,
             ..self
         }

@@ -7,7 +7,7 @@ use super::config::{Config, LayerSizes};
 use super::keys::Keys;
 use crate::error::{Result, try_resize};
 use crate::exec::{Matrix, Norm, Part, WeightPlan};
-use crate::source::{Source, TensorInfo};
+use crate::source::{Source, TensorInfo, extension};
 
 /// Adds the tensor of this name and shape to the source.
 pub type Missing<'a> = &'a mut dyn FnMut(&mut Source, &str, &[usize]) -> Result<()>;
@@ -21,6 +21,8 @@ pub struct Loader<'a, 'm> {
     pub config: &'a Config,
     /// The number of the layer that is being built.
     pub layer: usize,
+    /// The rows of the output matrix.
+    pub n_logits: usize,
     prefix: String,
     source: &'a mut Source,
     missing: Option<Missing<'m>>,
@@ -31,7 +33,7 @@ pub struct Loader<'a, 'm> {
 impl<'a, 'm> Loader<'a, 'm> {
     pub fn new(source: &'a mut Source, config: &'a Config, missing: Option<Missing<'m>>) -> Self {
         let (prefix, plan, used) = Default::default();
-        Self { config, layer: 0, prefix, source, missing, plan, used }
+        Self { config, layer: 0, n_logits: config.n_vocab, prefix, source, missing, plan, used }
     }
 
     /// Ignoring an unknown tensor would give wrong results with no sign of it.
@@ -40,6 +42,7 @@ impl<'a, 'm> Loader<'a, 'm> {
         let known = |name: &str| {
             let layer = name.strip_prefix("blk.").and_then(|name| name.split('.').next()?.parse().ok());
             self.used.contains(name)
+                || name == extension::GUARD
                 || layer.is_some_and(|layer| (n_layer..n_layer + n_layer_draft).contains(&layer))
                 || IGNORED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 || IGNORED_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
@@ -73,6 +76,10 @@ impl<'a, 'm> Loader<'a, 'm> {
 
     pub fn has(&self, name: &str) -> bool {
         self.find(&format!("{name}.weight")).is_some()
+    }
+
+    pub fn rows_of(&self, name: &str) -> Option<usize> {
+        self.find(&format!("{name}.weight")).map(|tensor| tensor.dims[1])
     }
 
     /// Accepts a tensor, and its scale and bias, that the model has no use for.
@@ -150,8 +157,7 @@ impl<'a, 'm> Loader<'a, 'm> {
 
     /// A matrix whose size only its tensor tells.
     pub fn optional_projection(&mut self, name: &str, inputs: usize) -> Result<Option<Linear>> {
-        let outputs = self.find(&format!("{name}.weight")).map(|tensor| tensor.dims[1]);
-        outputs.map(|outputs| self.linear(name, inputs, outputs)).transpose()
+        self.rows_of(name).map(|outputs| self.linear(name, inputs, outputs)).transpose()
     }
 
     /// Matrices that lie one after the other in a tensor.
@@ -204,7 +210,7 @@ impl<'a, 'm> Loader<'a, 'm> {
     pub fn output(&mut self, embeddings: &Linear) -> Result<Linear> {
         let Config { n_embd, n_vocab, .. } = *self.config;
         if self.has("output") || self.missing.is_some() {
-            return self.linear("output", n_embd, n_vocab);
+            return self.linear("output", n_embd, self.n_logits);
         }
         self.plan.will_multiply(embeddings.weights);
         let bias = self.optional_floats("output.bias", &[n_vocab])?;

@@ -3,6 +3,7 @@
 mod adapters;
 mod blocks;
 mod config;
+mod extensions;
 mod families;
 mod forward;
 mod keys;
@@ -14,11 +15,12 @@ mod runner;
 use std::sync::Arc;
 
 pub use adapters::{Adapters, ControlVector, Lora};
+pub use blocks::{OwnPooling, PoolingMode, RankedToken};
 pub use config::{Config, LayerSizes, Pooling};
 pub use loader::Missing;
 pub use projector::{Observed, Observer, Stack};
 pub use rope::{Rope, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections};
-pub use runner::{Input, Pass, Runner};
+pub use runner::{Input, Pass, Runner, Surroundings};
 
 use crate::error::Result;
 use crate::exec::{Footprint, Placement, Weights};
@@ -89,7 +91,8 @@ impl Model {
         if let Some(family) = family {
             config = config.read(&source.metadata, family)?;
             let mut loader = Loader::new(&mut source, &config, missing);
-            let blocks = (family.build)(&mut loader)?;
+            let mut blocks = (family.build)(&mut loader)?;
+            extensions::apply(&mut loader, &mut blocks, &vocab)?;
             let plan = loader.finish()?;
             config = config.complete(&blocks);
             network = Some(blocks);
@@ -122,7 +125,12 @@ impl Model {
         self.weights.is_some()
     }
 
-    /// Encoders give only embeddings.
+    /// Whether it continues what a memory holds.
+    pub fn is_decoder(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.is_decoder)
+    }
+
+    /// Encoders, and decoders without an output matrix, give only embeddings.
     pub fn has_logits(&self) -> bool {
         self.network.as_ref().is_some_and(|network| network.output.is_some())
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::forward::{Buffers, Forward, SLAB_TOKENS, Work, scratch_floats};
+use super::blocks::Network;
+use super::forward::{Buffers, Forward, SLAB_TOKENS, Stream, Work, scratch_floats};
 use super::projector::{Observer, Projector};
 use super::{Adapters, Model, Rope};
 use crate::error::Result;
@@ -16,11 +17,21 @@ pub enum Input<'a> {
     Embedding(&'a [f32]),
 }
 
+/// What a token takes from the rest of its batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Surroundings {
+    /// How many positions its sequence has with this batch.
+    pub length: usize,
+    /// Whether it is in the second text of a pair that is ranked.
+    pub is_second_text: bool,
+}
+
 /// One micro-batch.
 pub struct Pass<'a> {
     pub threads: usize,
     pub input: &'a [Input<'a>],
     pub positions: &'a [Position],
+    pub surroundings: &'a [Surroundings],
     /// For the layers that see the whole context.
     pub full: CacheView<'a>,
     pub window: Option<CacheView<'a>>,
@@ -30,6 +41,8 @@ pub struct Pass<'a> {
     /// A row for each output, as also in `embeddings`.
     pub logits: Option<&'a mut [f32]>,
     pub embeddings: Option<&'a mut [f32]>,
+    /// What is to be pooled, in a model whose embeddings have another width.
+    pub states: Option<&'a mut [f32]>,
     /// Asked before each layer.
     pub abort: &'a mut dyn FnMut() -> bool,
     /// Told what each of the model's matrices is multiplied by.
@@ -96,30 +109,50 @@ impl Runner {
         })
     }
 
+    pub fn model(&self) -> &Arc<Model> {
+        &self.model
+    }
+
+    /// Takes a pooled vector through the model's last modules.
+    pub fn finish_embedding(&mut self, pooled: &[f32], embedding: &mut [f32]) -> Result<()> {
+        self.after_pooling(pooled, |network, projector, stream| {
+            stream.apply(projector, &network.pipeline.pooled, pooled.len())?;
+            embedding.copy_from_slice(&stream.hidden);
+            Ok(())
+        })
+    }
+
     /// The rank head. A model without one gives the first values of the embedding.
     pub fn classify(&mut self, pooled: &[f32], scores: &mut [f32]) -> Result<()> {
-        let Self { adapters, model, executor, buffers, low_rank, .. } = self;
-        let (network, weights) = model.parts()?;
-        let classifier = &network.classifier;
-        executor.run(1, |executor| -> Result<()> {
-            let mut projector = Projector { executor, weights, adapters, low_rank, observer: None };
-            let hidden = buffers.stream.hidden.resize(pooled.len())?;
-            hidden.copy_from_slice(pooled);
-            if let Some(linear) = &classifier.hidden {
+        self.after_pooling(pooled, |Network { classifier, .. }, projector, Stream { hidden, .. }| {
+            if let Some((linear, activation)) = &classifier.hidden {
                 projector.project(pooled, Finish::Store, [(linear, hidden)])?;
-                hidden.iter_mut().for_each(|value| *value = value.tanh());
+                projector.executor.activate(*activation, None, hidden, linear.outputs);
             }
-            if let Some(linear) = &classifier.output {
-                return projector.project(hidden, Finish::Store, [(linear, scores)]);
+            match &classifier.output {
+                Some(linear) => projector.project(hidden, Finish::Store, [(linear, scores)])?,
+                None => scores.iter_mut().zip(hidden.iter()).for_each(|(score, value)| *score = *value),
             }
-            scores.iter_mut().zip(&*hidden).for_each(|(score, value)| *score = *value);
+            if classifier.softmax {
+                let peak = scores.iter().copied().fold(f32::MIN, f32::max);
+                let total: f32 = scores.iter().map(|score| (score - peak).exp()).sum();
+                scores.iter_mut().for_each(|score| *score = (*score - peak).exp() / total);
+            }
             Ok(())
-        })?;
-        if classifier.softmax {
-            let peak = scores.iter().copied().fold(f32::MIN, f32::max);
-            let total: f32 = scores.iter().map(|score| (score - peak).exp()).sum();
-            scores.iter_mut().for_each(|score| *score = (*score - peak).exp() / total);
-        }
-        Ok(())
+        })
+    }
+
+    /// Runs `steps` on a stream that holds this one row.
+    fn after_pooling(
+        &mut self,
+        row: &[f32],
+        steps: impl FnOnce(&Network, &mut Projector, &mut Stream) -> Result<()>,
+    ) -> Result<()> {
+        let Self { adapters, model, executor, buffers: Buffers { stream, .. }, low_rank, .. } = self;
+        let (network, weights) = model.parts()?;
+        stream.hidden.resize(row.len())?.copy_from_slice(row);
+        executor.run(1, |executor| {
+            steps(network, &mut Projector { executor, weights, adapters, low_rank, observer: None }, stream)
+        })
     }
 }

@@ -15,6 +15,20 @@ pub enum Value {
     Array(Array),
 }
 
+impl Value {
+    pub fn size(size: usize) -> Self {
+        Self::Int(size as i128)
+    }
+
+    pub fn texts(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self::Array(Array::Texts(texts.into_iter().collect()))
+    }
+
+    pub fn flags(flags: Vec<bool>) -> Self {
+        Self::Array(Array::Bools(flags))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Array {
     /// Elements of one byte each, which is how files store blobs.

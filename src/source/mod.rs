@@ -1,11 +1,13 @@
 //! GGUF files and Hugging Face folders behind one interface: metadata and tensors.
 
 mod experts;
+pub mod extension;
 mod fingerprint;
 mod folder;
 mod foreign;
 mod gguf;
 pub mod hf;
+pub mod implied;
 mod metadata;
 mod ollama;
 mod origin;

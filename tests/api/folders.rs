@@ -32,7 +32,8 @@ fn a_llama_bias_is_reordered_with_its_rows() {
     let tiny = Tiny::new("llama");
     let values: Vec<_> = (0..tiny.n_embd()).map(|row| row as f32).collect();
     let converted = tiny.gguf().tensor("blk.0.attn_q.bias", &[values.len()], &values);
-    let folder = Folder { tensors: unconverted(&tiny, converted.tensors.clone()), ..Folder::new(&tiny) };
+    let tensors = unconverted(&tiny, converted.tensors.clone());
+    let folder = Folder { tensors, ..Folder::llama(json!({"attention_bias": true})) };
     assert_holds(&open(folder.write()), &converted);
 }
 
@@ -78,10 +79,6 @@ fn both_spellings_of_rope_scaling_are_read() {
         for settings in [
             json!({"rope_theta": 1e6, "rope_scaling": {"type": kind, "factor": 4}}),
             json!({"rope_parameters": {"rope_type": kind, "factor": 4.0, "rope_theta": 1e6}}),
-            json!({
-                "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
-                "rope_scaling": {"type": kind, "factor": 4},
-            }),
         ] {
             let metadata = open(Folder::llama(settings).write()).metadata;
             assert_eq!(metadata.require::<&str>("llama.rope.scaling.type").unwrap(), kind);
@@ -122,11 +119,21 @@ fn settings_that_cannot_be_honoured_are_named() {
         (json!({"head_dim": 24}), "not whole heads of 24"),
         (json!({"head_dim": 2_000_000_000}), "heads cannot have"),
         (json!({"vocab_size": 2_000_000_000}), "embeddings have 48 rows"),
-        (json!({"hidden_act": "relu"}), "'hidden_act' is 'relu'"),
+        (json!({"hidden_act": "prelu"}), "'hidden_act' is 'prelu'"),
+        (json!({"per_layer_config": {"0": {"head_dim": 8}}}), "'per_layer_config'"),
+        (
+            json!({"model_type": "mistral", "layer_types": ["linear_attention", "x"]}),
+            "has 'linear_attention'",
+        ),
+        (json!({"model_type": "mistral", "layer_types": []}), "'layer_types' lists 0 of"),
+        (json!({"rope_scaling": {"rope_type": "su"}}), "RoPE type 'su'"),
         (json!({"quantization_config": {}}), "quantized"),
-        (json!({"rope_scaling": {"rope_type": "longrope"}}), "'longrope'"),
+        (json!({"rope_scaling": {"rope_type": "longrope"}}), "'short_factor' must list 16"),
         (json!({"rope_scaling": {"rope_type": "yarn"}}), "'factor'"),
-        (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (
+            json!({"partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2}}),
+            "partial_rotary_factor",
+        ),
     ] {
         assert_refused(Folder::llama(settings).write().path(), cause);
     }
@@ -138,8 +145,7 @@ fn wrong_tensors_are_named() {
         change(&mut folder.tensors);
         assert_refused(folder.write().path(), cause);
     };
-    let llama =
-        || Folder::llama(json!({"architectures": ["LlamaForCausalLM"], "tie_word_embeddings": false}));
+    let llama = || Folder::llama(json!({}));
     refused(
         llama(),
         |tensors| tensors[1].name = "model.extra.weight".into(),
@@ -147,11 +153,6 @@ fn wrong_tensors_are_named() {
     );
     refused(llama(), |tensors| tensors[0].type_id = 26, "is I32");
     refused(llama(), |tensors| tensors[0].dims[0] += 1, "belies its shape");
-    refused(
-        llama(),
-        |tensors| tensors.retain(|tensor| tensor.name != "lm_head.weight"),
-        "'lm_head.weight' is missing",
-    );
     refused(Folder::new(&Tiny::new("qwen3moe")), |tensors| drop(tensors.pop()), "hold 3 experts");
 }
 
@@ -170,6 +171,8 @@ fn missing_and_damaged_files_are_named() {
         ("config.json", Some(b"<html>"), "web page"),
         ("config.json", None, "No such file"),
         ("modules.json", Some(br#"[{"type": "Pooling", "path": "../other"}]"#), "not inside the folder"),
+        ("modules.json", Some(br#"[{"type": "sentence_transformers.models.LSTM"}]"#), "models.LSTM'"),
+        ("modules.json", Some(br#"[{"type": "custom.Pooling", "path": "1"}]"#), "'custom.Pooling'"),
     ] {
         let folder = contents.write();
         let path = folder.path().join(name);

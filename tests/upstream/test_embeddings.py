@@ -56,8 +56,10 @@ def test_like_sentences_lie_close(ours, real_model):
     assert cat @ kitten > cat @ markets + 0.3
 
 
-def test_reranking(both, real_model):
-    pairs = [[*CAT, SEP, *text] for text in (KITTEN, MARKETS, CAT)]
-    ours, theirs = both(("model", real_model("reranker-f16.gguf")), context(RANK), batch(pairs), "pooled 0 1 2")
+def test_classifying(both, real_model):
+    """Single texts, since upstream has no token types. test_sentence_transformers.py has pairs."""
+    ours, theirs = both(
+        ("model", real_model("reranker-f16.gguf")), context(RANK), batch([CAT, KITTEN, MARKETS]), "pooled 0 1 2"
+    )
     assert ours[:-1] == theirs[:-1] == [1, 1, 0]
     assert np.abs(np.subtract(ours[-1], theirs[-1])).max() < 0.02 * np.ptp(theirs[-1])

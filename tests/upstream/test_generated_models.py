@@ -16,6 +16,12 @@ VICTIMS = {
     "router": r"\.ffn_gate_inp\.weight",
     "down": r"\.ffn_down(_exps)?\.weight",
 }
+# Upstream passes over these, so they are zeroed here. test_beyond_upstream.py has what they do.
+UNREAD_TENSORS = {"ernie4_5": "attn_output.bias", "ernie4_5-moe": "attn_output.bias", "qwen2vl": "output.bias"}
+UNREAD_KEYS = {
+    "exaone4": "exaone4.attention.sliding_window",
+    "qwen2vl": "qwen2vl.attention.layer_norm_rms_epsilon",
+}
 
 
 @pytest.fixture
@@ -31,10 +37,16 @@ def generate(upstream, tmp_path):
                 return values + 1
             return np.ones_like(values) if name.endswith(("scale", "scale.weight")) else values
 
-        folder = tmp_path / "generated"
+        def level(name, values):
+            return np.zeros_like(values) if re.sub(r"^blk\.\d+\.", "", name) == unread else values
+
+        unread, folder = UNREAD_TENSORS.get(architecture), tmp_path / "generated"
         folder.mkdir()
         upstream.tool("test-llama-archs", "-s", seed, "-a", f"^{architecture}$", "-o", folder)
-        paths = sorted(folder.iterdir())
+        paths = [
+            rewrite(path, tmp_path / path.name, level, UNREAD_KEYS.get(architecture))
+            for path in sorted(folder.iterdir())
+        ]
         assert paths
         return [(path, rewrite(path, tmp_path / f"sharp-{path.name}", sharpen)) for path in paths]
 

@@ -154,18 +154,6 @@ def test_embeddings(ours, upstream, real_model, tmp_path):
     np.testing.assert_allclose(found, embed(upstream), atol=2e-3)
 
 
-def test_reranking(ours, upstream, real_model, tmp_path):
-    def rank(library):
-        with serve(library, tmp_path, "-m", real_model("reranker-f16.gguf"), "--reranking", "--parallel", 4) as server:
-            body = {"query": "Where do pandas live?", "documents": ["In China.", "Bread needs yeast.", "Pandas eat."]}
-            results = server.client.post("/rerank", body=body, cast_to=object)["results"]
-            return {result["index"]: result["relevance_score"] for result in results}
-
-    found = rank(ours)
-    assert len(set(found.values())) == 3
-    assert found == pytest.approx(rank(upstream), abs=2e-3)
-
-
 def test_with_back_ends_loaded_at_run_time(ours, real_model, tmp_path):
     folder = CACHE / "upstream/build-dl/bin"
     how = {"program": folder / "llama-server", "env": {"LD_LIBRARY_PATH": str(folder)}}

@@ -57,10 +57,12 @@ def write_hollow(path: Path, shape: Shape) -> Path:
     return path
 
 
-def rewrite(source: Path, target: Path, change: Callable[[str, Array], Array]) -> Path:
+def rewrite(source: Path, target: Path, change: Callable[[str, Array], Array], zeroed_key: str | None = None) -> Path:
     """Copies a model, passing each tensor's name and data through `change`."""
     reader = gguf.GGUFReader(source)
     writer = writer_like(reader, target)
+    if zeroed_key:
+        writer.kv_data[0][zeroed_key].value = 0
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, change(tensor.name, tensor.data), raw_dtype=tensor.tensor_type)
     finish(writer)

@@ -2,30 +2,35 @@
 
 mod feed_forward;
 mod mixers;
+mod pipeline;
 
 pub use feed_forward::{Experts, FeedForward, Perceptron, SharedExpert, SideBySide};
 pub use mixers::{
     Attention, DeltaNet, KeysAndValues, Latent, LatentQuery, Mixer, OwnCache, RowNorms, ShortConvolution,
 };
+pub use pipeline::{Classifier, Module, OwnPooling, Pipeline, PoolingMode, Prompt, RankedToken, Shortcut};
 
 use super::rope::Positioning;
 use crate::exec::{Affine, Norm, WeightId, Weights};
 use crate::memory::LayerMemory;
 
 pub struct Network {
+    /// Whether it continues what a memory holds. An encoder takes each text whole.
+    pub is_decoder: bool,
     pub embedding: Embedding,
     pub positioning: Positioning,
     /// How many positions a token sees in the layers that are windowed.
     pub window: Option<usize>,
     /// Whether switching the causal mask off, as for a picture, affects only those layers.
     pub full_layers_stay_causal: bool,
+    /// What a token sees in the layers that are masked.
+    pub mask: Option<Mask>,
     pub layers: Vec<Layer>,
     pub output_norm: Option<Norm>,
     pub output: Option<Linear>,
     /// The limit that logits approach smoothly.
     pub logit_cap: Option<f32>,
-    /// What embeddings go through, in turn, on their way out.
-    pub embedding_head: Vec<Linear>,
+    pub pipeline: Pipeline,
     pub classifier: Classifier,
 }
 
@@ -36,20 +41,22 @@ impl Network {
             tokens,
             given_scale: 1.0,
             positions: None,
-            offset: None,
+            types: Vec::new(),
             norm: None,
             for_layers: None,
         };
         Self {
+            is_decoder: false,
             embedding,
             positioning,
             window: None,
             full_layers_stay_causal: false,
+            mask: None,
             layers,
             output_norm: None,
             output: None,
             logit_cap: None,
-            embedding_head: Vec::new(),
+            pipeline: Pipeline::default(),
             classifier: Classifier::default(),
         }
     }
@@ -60,14 +67,21 @@ impl Network {
     }
 }
 
+/// A sliding window over the cache of the whole context: how many tokens a token sees on either side of itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask {
+    pub behind: usize,
+    pub ahead: usize,
+}
+
 pub struct Embedding {
     pub tokens: Linear,
     /// For the rows that a caller gives in place of tokens.
     pub given_scale: f32,
     /// A learned row for each position.
     pub positions: Option<WeightId>,
-    /// Added to every row.
-    pub offset: Option<Vec<f32>>,
+    /// What is added to the rows of the first text, and of the second if a pair is ranked.
+    pub types: Vec<Vec<f32>>,
     pub norm: Option<Norm>,
     pub for_layers: Option<LayerEmbeddings>,
 }
@@ -132,14 +146,6 @@ impl<Block> Residual<Block> {
     pub fn sandwich(before: Norm, block: impl Into<Block>, behind: Norm) -> Self {
         Self { behind: Some(behind), ..Self::pre_norm(before, block) }
     }
-}
-
-/// Turns a pooled embedding into scores: `output(tanh(hidden(x)))`, with whichever parts the model has.
-#[derive(Default)]
-pub struct Classifier {
-    pub hidden: Option<Linear>,
-    pub output: Option<Linear>,
-    pub softmax: bool,
 }
 
 /// A matrix, or one for each expert or head.

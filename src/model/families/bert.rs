@@ -3,30 +3,32 @@
 use super::parts::attention;
 use crate::error::Result;
 use crate::exec::Activation;
-use crate::model::Config;
 use crate::model::blocks::{Classifier, Layer, Network, Perceptron, Residual};
 use crate::model::loader::Loader;
+use crate::model::{Config, extensions};
 
 pub fn build(loader: &mut Loader) -> Result<Network> {
     let Config { n_embd, n_vocab, n_ctx_train, n_cls_out, ref rope, .. } = *loader.config;
-    if let Some(name) = loader.keys().get::<&str>("classifier.activation")?.filter(|&name| name != "tanh") {
-        return Err(unsupported!("the classifier activation '{name}' is not supported"));
-    }
+    let activation = extensions::activation(loader.keys().get("classifier.activation")?.unwrap_or("tanh"))?;
     let tokens = loader.table("token_embd", n_embd, n_vocab)?;
     let mut network = Network::bare(tokens, rope.clone().into(), loader.layers(layer)?);
     network.embedding.positions = Some(loader.table("position_embd", n_embd, n_ctx_train)?.weights);
     network.embedding.norm = Some(loader.layer_norm("token_embd_norm", n_embd)?);
 
-    // Every token has the first type: the C interface has no way to give another.
     let type_count = loader.keys().metadata.require("tokenizer.ggml.token_type_count")?;
     let types = loader.optional_floats("token_types.weight", &[n_embd, type_count])?;
-    network.embedding.offset = types.map(|types| types[..n_embd].to_vec());
+    network.embedding.types =
+        types.iter().flat_map(|types| types.chunks(n_embd).take(2)).map(Vec::from).collect();
 
-    network.classifier = Classifier {
-        hidden: loader.optional_linear("cls", n_embd, n_embd)?,
-        output: loader.optional_linear("cls.output", n_embd, n_cls_out)?,
-        softmax: false,
-    };
+    let hidden = loader.optional_linear("cls", n_embd, n_embd)?.map(|linear| (linear, activation));
+    let output = loader.optional_linear("cls.output", n_embd, n_cls_out)?;
+    if hidden.is_none() && output.is_some() {
+        log_warn!(
+            "libllama-rs: this classifier lacks its pooler, which convert_hf_to_gguf.py drops, so its scores are not \
+             the original's: load its Hugging Face folder, or convert that with llama-rs-quantize"
+        );
+    }
+    network.classifier = Classifier { hidden, output, ..Classifier::default() };
     Ok(network)
 }
 

@@ -5,13 +5,12 @@ use crate::error::Result;
 use crate::model::blocks::{Attention, Network};
 use crate::model::loader::Loader;
 use crate::model::rope::Reach;
+use crate::source::implied;
 
-/// The 32B model is known by this. It alone has a window, and no rope outside it.
-const LAYERS_OF_32B: usize = 64;
-
+/// The 32B model has a window, and no rope outside it.
 pub fn build(loader: &mut Loader) -> Result<Network> {
-    let mut window = Window::read(loader, 4)?;
-    window.len = (loader.config.n_layer == LAYERS_OF_32B).then_some(window.len.unwrap_or(4096));
+    let mut window = Window::read(loader)?;
+    window.len = window.len.or(implied::exaone4_window(loader.config.n_layer));
     let network = decoder(loader, |loader| {
         let reach = window.reach(loader.layer);
         let rotary = window.len.is_none() || reach == Reach::Window;

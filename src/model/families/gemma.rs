@@ -8,10 +8,7 @@ use crate::error::Result;
 use crate::exec::Activation;
 use crate::model::blocks::{Attention, FeedForward, Layer, Network, Perceptron, Residual};
 use crate::model::loader::Loader;
-
-// The 27B models are known by these. They scale their scores by the embeddings' width, and files do not say so.
-const LAYERS_OF_GEMMA2_27B: usize = 46;
-const LAYERS_OF_GEMMA3_27B: usize = 62;
+use crate::source::implied;
 
 pub fn build_gemma1(loader: &mut Loader) -> Result<Network> {
     let mut network = usual_decoder(loader, attention, geglu)?;
@@ -20,12 +17,12 @@ pub fn build_gemma1(loader: &mut Loader) -> Result<Network> {
 }
 
 pub fn build_gemma2(loader: &mut Loader) -> Result<Network> {
-    let mut window = Window::read(loader, 2)?;
+    let mut window = Window::read(loader)?;
     window.len = window.len.or(Some(4096));
     let score_cap = Some(loader.keys().nonzero("attn_logit_softcapping")?.unwrap_or(50.0));
     let mut network = gemma(loader, &window, |loader| {
         let attention = Attention { reach: window.reach(loader.layer), score_cap, ..attention(loader)? };
-        layer(loader, attention, LAYERS_OF_GEMMA2_27B)
+        layer(loader, attention)
     })?;
     let rope = &loader.config.rope;
     network.positioning.window = Some(window_rope(loader, rope.freq_base, rope.freq_scale)?);
@@ -34,16 +31,16 @@ pub fn build_gemma2(loader: &mut Loader) -> Result<Network> {
 }
 
 pub fn build_gemma3(loader: &mut Loader) -> Result<Network> {
-    let window = Window::read(loader, 6)?;
+    let window = Window::read(loader)?;
     let network = gemma(loader, &window, |loader| {
         let attention = Attention { reach: window.reach(loader.layer), ..normed_attention(loader)? };
-        layer(loader, attention, LAYERS_OF_GEMMA3_27B)
+        layer(loader, attention)
     })?;
     with_embedding_head(loader, network, &["dense_2", "dense_3"])
 }
 
-fn layer(loader: &mut Loader, mut attention: Attention, layers_of_27b: usize) -> Result<Layer> {
-    if loader.config.n_layer == layers_of_27b {
+fn layer(loader: &mut Loader, mut attention: Attention) -> Result<Layer> {
+    if implied::is_gemma_27b(&loader.config.architecture, loader.config.n_layer) {
         attention.scale = 1.0 / ((loader.config.n_embd / attention.n_head) as f32).sqrt();
     }
     Ok(Layer::new(sandwiched_mixer(loader, attention)?, sandwiched_geglu(loader)?))

@@ -15,7 +15,7 @@ use crate::model::loader::Loader;
 use crate::model::rope::{Reach, RopeConfig};
 
 pub fn build(loader: &mut Loader) -> Result<Network> {
-    let (window, keys) = (Window::read(loader, 6)?, loader.keys());
+    let (window, keys) = (Window::read(loader)?, loader.keys());
     let own_width = keys.nonzero("embedding_length_per_layer_input")?;
     let window_dim = keys.size("attention.key_length_swa", None)?;
     let window_turning = keys.size("rope.dimension_count_swa", Some(2 * loader.config.rope.pairs))?;

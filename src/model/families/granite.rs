@@ -4,6 +4,7 @@ use super::parts::{attention, dense_or_experts, optional_shared_expert, usual_de
 use crate::error::Result;
 use crate::model::blocks::{Attention, FeedForward, Network};
 use crate::model::loader::Loader;
+use crate::source::implied;
 
 /// What holds where the file is silent.
 #[derive(Default)]
@@ -42,8 +43,8 @@ pub fn build_moe(loader: &mut Loader) -> Result<Network> {
 pub fn build_minicpm(loader: &mut Loader) -> Result<Network> {
     let factors = Factors {
         embedding: Some(12.0),
-        residual: Some(1.4 / (loader.config.n_layer as f32).sqrt()),
-        logit_divisor: Some(256.0 / loader.config.n_embd as f32),
+        residual: Some(implied::minicpm_residual_scale(loader.config.n_layer)),
+        logit_divisor: Some(loader.config.n_embd as f32 / 256.0),
     };
     scaled_decoder(loader, attention, factors)
 }

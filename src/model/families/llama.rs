@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::model::blocks::{Attention, Network};
 use crate::model::loader::Loader;
 use crate::model::rope::{Positioning, Temperature};
+use crate::source::implied;
 
 pub fn build(loader: &mut Loader) -> Result<Network> {
     usual_decoder(loader, attention, dense_or_experts)
@@ -35,11 +36,12 @@ pub fn build_mistral3(loader: &mut Loader) -> Result<Network> {
     Ok(network)
 }
 
-/// Every fourth layer has no rope.
 pub fn build_smollm3(loader: &mut Loader) -> Result<Network> {
+    let no_rope = implied::no_rope(&loader.config.architecture);
+    let rotary = |layer| !no_rope.is_some_and(|period| period.marks(layer));
     usual_decoder(
         loader,
-        |loader| Ok(Attention { rotary: loader.layer % 4 != 3, ..attention(loader)? }),
+        |loader| Ok(Attention { rotary: rotary(loader.layer), ..attention(loader)? }),
         swiglu,
     )
 }

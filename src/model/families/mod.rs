@@ -56,7 +56,7 @@ impl Family {
 const FAMILIES: &[Family] = &[
     family("bert", RopeKind::None, bert::build),
     family("deepseek2", Neighbours, deepseek::build),
-    family("ernie4_5", Neighbours, ernie::build),
+    family("ernie4_5", Neighbours, llama::build_dense),
     family("ernie4_5-moe", Neighbours, ernie::build_moe),
     family("exaone", Halves, llama::build_dense),
     family("exaone4", Halves, exaone::build),
@@ -80,7 +80,7 @@ const FAMILIES: &[Family] = &[
     family("phi3", Halves, phi3::build),
     family("qwen2", Halves, llama::build_dense),
     family("qwen2moe", Halves, qwen::build_qwen2_moe),
-    family("qwen2vl", Axes(Consecutive), qwen::build_qwen2_vl),
+    family("qwen2vl", Axes(Consecutive), llama::build_dense),
     family("qwen3", Halves, qwen::build_qwen3),
     family("qwen35", Axes(Interleaved), qwen35::build),
     family("qwen35moe", Axes(Interleaved), qwen35::build_moe),

@@ -8,7 +8,7 @@ use crate::model::rope::RopeConfig;
 
 /// OLMo 3 adds a sliding window, within which rope is not stretched.
 pub fn build(loader: &mut Loader) -> Result<Network> {
-    let window = Window::read(loader, 4)?;
+    let window = Window::read(loader)?;
     let mut network = decoder(loader, |loader| {
         let attention = Attention { reach: window.reach(loader.layer), ..row_normed_attention(loader)? };
         normed_behind(loader, attention)

@@ -4,21 +4,8 @@ use super::parts::{
     attention, experts, gated_shared_expert, normed_attention, swiglu, usual_decoder, with_embedding_head,
 };
 use crate::error::Result;
-use crate::model::blocks::{Classifier, Experts, Network};
+use crate::model::blocks::{Classifier, Experts, FeedForward, Network};
 use crate::model::loader::Loader;
-
-/// llama.cpp uses neither the epsilon nor the output bias of these files, so its logits are had only without them.
-pub fn build_qwen2_vl(loader: &mut Loader) -> Result<Network> {
-    let mut network = usual_decoder(loader, attention, swiglu)?;
-    network.output.iter_mut().for_each(|output| output.bias = None);
-    let in_layers =
-        network.layers.iter_mut().flat_map(|layer| [&mut layer.mixer.before, &mut layer.feed_forward.before]);
-    for norm in in_layers.chain([&mut network.output_norm]).flatten() {
-        // Not quite 0, so that a row of zeros stays one.
-        norm.epsilon = f32::MIN_POSITIVE;
-    }
-    Ok(network)
-}
 
 pub fn build_qwen2_moe(loader: &mut Loader) -> Result<Network> {
     usual_decoder(loader, attention, |loader| {
@@ -31,21 +18,20 @@ pub fn build_qwen2_moe(loader: &mut Loader) -> Result<Network> {
 pub fn build_qwen3(loader: &mut Loader) -> Result<Network> {
     let mut network = usual_decoder(loader, normed_attention, swiglu)?;
     let output = loader.optional_linear("cls.output", loader.config.n_embd, loader.config.n_cls_out)?;
-    network.classifier = Classifier { hidden: None, output, softmax: true };
-    let network = with_embedding_head(loader, network, &["dense_2"])?;
-    let keeps_width = network.embedding_head.iter().all(|linear| linear.outputs == linear.inputs);
-    ensure!(
-        keeps_width || network.classifier.output.is_none(),
-        "the rank head does not fit the tensor 'dense_2'"
-    );
-    Ok(network)
+    network.classifier = Classifier { output, softmax: true, ..Classifier::default() };
+    with_embedding_head(loader, network, &["dense_2"])
 }
 
 pub fn build_qwen3_moe(loader: &mut Loader) -> Result<Network> {
-    usual_decoder(loader, normed_attention, narrow_experts)
+    usual_decoder(loader, normed_attention, |loader| match loader.has("ffn_gate") {
+        true => swiglu(loader).map(FeedForward::Dense),
+        false => narrow_experts(loader).map(FeedForward::Experts),
+    })
 }
 
+/// The models for speech predict only some of their tokens.
 pub fn build_qwen3_vl(loader: &mut Loader) -> Result<Network> {
+    loader.n_logits = loader.rows_of("output").map_or(loader.n_logits, |rows| rows.min(loader.n_logits));
     let network = build_qwen3(loader)?;
     with_deepstack(loader, network)
 }

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::exec::{Activation, DeltaHeads, LANES, Norm, ValueOrder};
 use crate::model::blocks::{DeltaNet, FeedForward, Linear, Mixer, Network};
 use crate::model::loader::Loader;
+use crate::source::implied::{self, Period};
 
 pub fn build(loader: &mut Loader) -> Result<Network> {
     let network = hybrid(loader, ValueOrder::Cycling, swiglu)?;
@@ -31,10 +32,11 @@ fn hybrid<F: Into<FeedForward>>(
     feed_forward: fn(&mut Loader) -> Result<F>,
 ) -> Result<Network> {
     let listed = loader.keys().per_layer("attention.recurrent_layers", loader.config.n_layer)?;
-    let interval = loader.keys().size("full_attention_interval", Some(4))?;
+    let usual = implied::attention(&loader.config.architecture).map(|period| period.len);
+    let attends = Period::last_of(loader.keys().size("full_attention_interval", usual)?);
     decoder(loader, |loader| {
         let layer = loader.layer;
-        let mixer = if listed.as_ref().map_or((layer + 1) % interval != 0, |flags| flags[layer] != 0) {
+        let mixer = if listed.as_ref().map_or(!attends.marks(layer), |flags| flags[layer] != 0) {
             Mixer::DeltaNet(delta_net(loader, order)?)
         } else {
             let attention = attention_of(loader, HeadLayout { gated: true, ..HeadLayout::usual(loader) })?;

@@ -2,16 +2,17 @@
 
 use super::{Scratch, Work};
 use crate::error::Result;
-use crate::exec::{Finish, HeadSteps, Queries, Scoring};
-use crate::memory::{CacheView, Side};
+use crate::exec::{Finish, HeadSteps, Queries, Scoring, Span};
+use crate::memory::{CacheView, Side, Visibility};
 use crate::model::Pass;
-use crate::model::blocks::{Attention, KeysAndValues};
+use crate::model::blocks::{Attention, KeysAndValues, Mask};
 use crate::model::rope::Reach;
+use crate::os::grow::Grow;
 
 impl<'p> Pass<'p> {
     fn cache(&mut self, reach: Reach) -> Result<&mut CacheView<'p>> {
         match reach {
-            Reach::Full => Ok(&mut self.full),
+            Reach::Full | Reach::Masked => Ok(&mut self.full),
             Reach::Window => {
                 self.window.as_mut().ok_or_else(|| unsupported!("a sliding window needs a cache"))
             }
@@ -20,6 +21,21 @@ impl<'p> Pass<'p> {
 }
 
 impl Work<'_, '_> {
+    /// Lists what is left of each token's sight under the mask.
+    pub(super) fn narrow_sight(&mut self, Mask { behind, ahead }: Mask) -> Result<()> {
+        let CacheView { cells: own_cells, visible, .. } = &self.pass.full;
+        let narrow = |(&Span { origin, start, end }, own_cell): (&Span, &u32)| {
+            // A token that is computed again has no new cell, and is the last that it sees.
+            let own = visible.cells[..end].iter().rposition(|cell| cell == own_cell).unwrap_or(end - 1);
+            Span { origin, start: own.saturating_sub(behind).max(start), end: end.min(own + 1 + ahead) }
+        };
+        let Visibility { cells, spans } = &mut self.scratch.masked;
+        cells.clear();
+        spans.clear();
+        cells.try_extend(visible.cells.iter().copied(), "a pass's buffers")?;
+        spans.try_extend(visible.spans.iter().zip(*own_cells).map(narrow), "a pass's buffers")
+    }
+
     /// `with_queries` saves a step where all tokens will need theirs.
     pub(super) fn store_keys_and_values(
         &mut self,
@@ -73,7 +89,8 @@ impl Work<'_, '_> {
 
     /// Leaves the heads' results in `inner`.
     pub(super) fn attend(&mut self, layer: usize, block: &Attention, rows: &[f32]) -> Result<()> {
-        let Scratch { tokens, angles, query_gains, has_queries, queries, inner, .. } = &mut *self.scratch;
+        let Scratch { tokens, angles, query_gains, masked, has_queries, queries, inner, .. } =
+            &mut *self.scratch;
         if !*has_queries {
             self.projector.project_into(rows, &block.query, queries)?;
         }
@@ -94,7 +111,7 @@ impl Work<'_, '_> {
         let CacheView { store, visible, .. } = self.pass.cache(block.reach)?;
         self.projector.executor.attend(
             (store, layer),
-            visible,
+            if block.reach == Reach::Masked { masked } else { visible },
             &queries,
             inner.resize(tokens.len() * block.output.inputs)?,
         )

@@ -3,13 +3,14 @@
 use super::{Forward, Work};
 use crate::error::Result;
 use crate::exec::{Activation, Finish};
-use crate::model::Input;
 use crate::model::blocks::{LayerEmbeddings, OwnEmbedding};
+use crate::model::{Input, Pass};
 
 impl Forward<'_, '_> {
     pub(super) fn embed(&mut self) -> Result<()> {
         let Work { network, projector, scratch, pass, .. } = &mut self.work;
         let (embedding, input, n_embd) = (&network.embedding, pass.input, self.config.n_embd);
+        let surroundings = pass.surroundings;
         scratch.tokens.clear();
         scratch.tokens.extend(0..input.len() as u32);
 
@@ -30,8 +31,11 @@ impl Forward<'_, '_> {
                 row.iter_mut().for_each(|value| *value *= scale);
             }
         });
-        if let Some(offset) = &embedding.offset {
-            projector.executor.add(offset, hidden);
+        if let Some(last_type) = embedding.types.len().checked_sub(1) {
+            projector.executor.for_rows(hidden, n_embd, |index, row| {
+                let addend = &embedding.types[usize::from(surroundings[index].is_second_text).min(last_type)];
+                row.iter_mut().zip(addend).for_each(|(value, addend)| *value += addend);
+            });
         }
         if let Some(table) = embedding.positions.map(|table| projector.weights.matrix(table, 0)) {
             let learned = scratch.inner.resize(n_embd)?;
@@ -58,17 +62,19 @@ impl Forward<'_, '_> {
 
 impl Work<'_, '_> {
     fn tabulate_positions(&mut self) -> Result<()> {
-        let (executor, positions) = (&mut self.projector.executor, self.pass.positions);
+        let (executor, Pass { positions, surroundings, .. }) = (&mut self.projector.executor, &self.pass);
         for (frequencies, angles) in self.rope.tables().zip(&mut self.scratch.angles) {
             let len = frequencies.row_len();
             let table = angles.resize(positions.len() * len)?;
-            executor.for_rows(table, len, |index, row| frequencies.fill_position(positions[index], row));
+            executor.for_rows(table, len, |index, row| {
+                frequencies.fill_position(positions[index], surroundings[index].length, row)
+            });
         }
         if let Some(temperature) = self.network.positioning.temperature {
             let gains = self.scratch.query_gains.resize(positions.len())?;
             gains
                 .iter_mut()
-                .zip(positions)
+                .zip(*positions)
                 .for_each(|(gain, position)| *gain = temperature.gain(position[0]));
         }
         Ok(())

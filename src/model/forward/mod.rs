@@ -4,6 +4,7 @@ mod attention;
 mod embed;
 mod feed_forward;
 mod latent;
+mod outputs;
 mod recurrent;
 mod sizes;
 
@@ -13,7 +14,8 @@ use super::blocks::{Layer, Mixer, Network, Residual};
 use super::projector::Projector;
 use super::{Config, Input, Pass, Rope};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Activation, Buffer, Finish, Routing};
+use crate::exec::{Buffer, Finish, Routing};
+use crate::memory::Visibility;
 
 /// Tokens that go through a perceptron together, which bounds the widest buffer.
 pub const SLAB_TOKENS: usize = 256;
@@ -38,10 +40,12 @@ pub struct Stream {
 pub struct Scratch {
     /// The tokens that are still in the pass.
     tokens: Vec<u32>,
-    /// These three have a row for every token of the pass. The angles are by [`Reach`](super::rope::Reach).
+    /// These three have a row for every token of the pass. The angles are for full and for windowed layers.
     pub angles: [Buffer; 2],
     query_gains: Buffer,
     layer_embeddings: Buffer,
+    /// What each token sees in the layers that are masked.
+    masked: Visibility,
     /// Whether `queries` has those of the layer at hand already.
     has_queries: bool,
     queries: Buffer,
@@ -72,6 +76,7 @@ impl Forward<'_, '_> {
     pub fn run(mut self) -> Result<()> {
         let network = self.work.network;
         self.embed()?;
+        network.mask.map_or(Ok(()), |mask| self.work.narrow_sight(mask))?;
         let last_remembering = network.last_remembering();
         for (index, layer) in network.layers.iter().enumerate() {
             if (self.work.pass.abort)() {
@@ -162,29 +167,6 @@ impl Forward<'_, '_> {
                 }
             }
         }
-    }
-
-    fn write_outputs(self) -> Result<()> {
-        let (Work { network, mut projector, pass, .. }, Stream { hidden, normed, update }) =
-            (self.work, self.stream);
-        if let Some(norm) = &network.output_norm {
-            projector.executor.normalize(norm, hidden);
-        }
-        if let Some((output, logits)) = network.output.as_ref().zip(pass.logits) {
-            projector.project(hidden, Finish::Store, [(output, logits)])?;
-            if let Some(cap) = network.logit_cap {
-                projector.executor.activate(Activation::SoftCap(cap), None, logits, output.outputs);
-            }
-        }
-        if let Some(embeddings) = pass.embeddings {
-            normed.resize(hidden.len())?.copy_from_slice(hidden);
-            for linear in &network.embedding_head {
-                projector.project_into(normed, linear, update)?;
-                std::mem::swap(normed, update);
-            }
-            embeddings.copy_from_slice(normed);
-        }
-        Ok(())
     }
 }
 

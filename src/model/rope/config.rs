@@ -88,6 +88,21 @@ pub struct RopeConfig {
     pub divisors: Option<Vec<f32>>,
     /// LongRoPE's, for a context beyond the original one.
     pub long_divisors: Option<Vec<f32>>,
+    /// What a turned pair is multiplied by, whatever a context says.
+    pub magnitude: f32,
+    /// Whether YaRN's blend begins and ends at whole pairs.
+    pub truncate: bool,
+    /// What happens to a sequence that is longer than this.
+    pub growth: Option<(usize, Growth)>,
+}
+
+/// Frequencies that depend on a sequence's length.
+#[derive(Clone, Debug)]
+pub enum Growth {
+    /// LongRoPE: other divisors.
+    Long(Vec<f32>),
+    /// Dynamic NTK scaling: the base grows, the faster the larger this factor is.
+    Dynamic(f32),
 }
 
 impl Default for RopeConfig {
@@ -107,6 +122,9 @@ impl Default for RopeConfig {
             turning_multiplier: 1.0,
             divisors: None,
             long_divisors: None,
+            magnitude: 1.0,
+            truncate: true,
+            growth: None,
         }
     }
 }

@@ -3,7 +3,9 @@
 mod config;
 mod frequencies;
 
-pub use config::{Positioning, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections, Temperature};
+pub use config::{
+    Growth, Positioning, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections, Temperature,
+};
 
 use crate::exec::{Angles, Buffer};
 use frequencies::{Frequencies, Stretch};
@@ -12,7 +14,10 @@ use frequencies::{Frequencies, Stretch};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     Full,
+    /// A window with a cache of its own, which drops the tokens that have left it.
     Window,
+    /// A window over the cache of the whole context.
+    Masked,
 }
 
 /// Which angles turn a layer's queries and keys, and how many elements of a head come before those that turn.
@@ -24,7 +29,7 @@ pub struct Turning {
 
 /// A model's rope, as one context has it.
 pub struct Rope {
-    /// By [`Reach`]. Empty for a model that learns its positions.
+    /// For full and for windowed layers. Empty for a model that learns its positions.
     tables: Vec<Frequencies>,
     /// DeepSeek puts YaRN's sharpening on the whole score, not on the part of it that turns.
     pub(super) latent_gain: f32,
@@ -55,7 +60,7 @@ impl Rope {
 
     /// `filled` has rows from each of [`Self::tables`].
     pub(super) fn angles<'a>(&self, turning: Turning, filled: &'a [Buffer; 2]) -> Option<Angles<'a>> {
-        let index = (turning.reach as usize).min(self.tables.len().checked_sub(1)?);
+        let index = usize::from(turning.reach != Reach::Full).min(self.tables.len().checked_sub(1)?);
         Some(self.tables[index].angles(turning.skipped, &filled[index]))
     }
 }

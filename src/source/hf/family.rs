@@ -1,179 +1,222 @@
-//! The model families whose folders can be read, and their tensors' names on either side.
+//! The model types whose folders can be read, each as its classes in transformers have it.
 
+use serde_json::{Value, json};
+
+use super::naming::{BERT, DECODER, GEMMA, Naming};
 use super::settings::Settings;
 use crate::error::Result;
 
-/// Pairs of a name in the folder and the name in GGUF, both without `.weight` or `.bias`.
-type Names = &'static [(&'static str, &'static str)];
-
-type Defaults = &'static [(&'static str, u32)];
-
-pub struct Naming {
-    /// What the names start with in a model that has a head.
-    pub body: &'static str,
-    /// Names that take the place of those in `in_layer`.
-    pub own: Names,
-    pub outside_layers: Names,
-    /// What comes before a layer's number.
-    pub layers: &'static str,
-    /// `#` stands for an expert's number.
-    pub in_layer: Names,
-    /// Parts of the names of tensors that inference has no use for.
-    pub unused: &'static [&'static str],
-}
-
-/// All experts in one tensor, each with its gate's rows and then its others.
-pub const JOINED_EXPERTS: &str = "ffn_gate_up_exps";
-
-const DECODER: Naming = Naming {
-    body: "model.",
-    own: &[],
-    outside_layers: &[("embed_tokens", "token_embd"), ("norm", "output_norm"), ("lm_head", "output")],
-    layers: "layers.",
-    in_layer: &[
-        ("input_layernorm", "attn_norm"),
-        ("self_attn.q_proj", "attn_q"),
-        ("self_attn.k_proj", "attn_k"),
-        ("self_attn.v_proj", "attn_v"),
-        ("self_attn.o_proj", "attn_output"),
-        ("self_attn.q_norm", "attn_q_norm"),
-        ("self_attn.k_norm", "attn_k_norm"),
-        ("post_attention_layernorm", "ffn_norm"),
-        ("mlp.gate_proj", "ffn_gate"),
-        ("mlp.up_proj", "ffn_up"),
-        ("mlp.down_proj", "ffn_down"),
-        ("mlp.gate", "ffn_gate_inp"),
-        ("mlp.experts.#.gate_proj", "ffn_gate_exps"),
-        ("mlp.experts.#.up_proj", "ffn_up_exps"),
-        ("mlp.experts.#.down_proj", "ffn_down_exps"),
-        ("mlp.experts.gate_up_proj", JOINED_EXPERTS),
-        ("mlp.experts.down_proj", "ffn_down_exps"),
-        ("block_sparse_moe.gate", "ffn_gate_inp"),
-        ("block_sparse_moe.experts.#.w1", "ffn_gate_exps"),
-        ("block_sparse_moe.experts.#.w3", "ffn_up_exps"),
-        ("block_sparse_moe.experts.#.w2", "ffn_down_exps"),
-    ],
-    unused: &["rotary_emb."],
-};
-
-const GEMMA: Naming = Naming {
-    own: &[
-        ("post_attention_layernorm", "post_attention_norm"),
-        ("pre_feedforward_layernorm", "ffn_norm"),
-        ("post_feedforward_layernorm", "post_ffw_norm"),
-    ],
-    unused: &["rotary_emb.", "vision_tower.", "multi_modal_projector."],
-    ..DECODER
-};
-
-/// Its publisher's files leave out what has these values.
-const GEMMA_DEFAULTS: Defaults = &[
-    ("vocab_size", 262_208),
-    ("hidden_size", 2304),
-    ("intermediate_size", 9216),
-    ("num_hidden_layers", 26),
-    ("num_attention_heads", 8),
-    ("num_key_value_heads", 4),
-    ("head_dim", 256),
-    ("max_position_embeddings", 131_072),
-    ("rope_theta", 1_000_000),
-    ("rope_local_base_freq", 10_000),
-    ("sliding_window", 4096),
-];
-
-const BERT: Naming = Naming {
-    body: "bert.",
-    own: &[],
-    outside_layers: &[
-        ("embeddings.word_embeddings", "token_embd"),
-        ("embeddings.token_type_embeddings", "token_types"),
-        ("embeddings.position_embeddings", "position_embd"),
-        ("embeddings.LayerNorm", "token_embd_norm"),
-        ("pooler.dense", "cls"),
-        ("classifier", "cls.output"),
-    ],
-    layers: "encoder.layer.",
-    in_layer: &[
-        ("attention.self.query", "attn_q"),
-        ("attention.self.key", "attn_k"),
-        ("attention.self.value", "attn_v"),
-        ("attention.output.dense", "attn_output"),
-        ("attention.output.LayerNorm", "attn_output_norm"),
-        ("intermediate.dense", "ffn_up"),
-        ("output.dense", "ffn_down"),
-        ("output.LayerNorm", "layer_output_norm"),
-    ],
-    unused: &["embeddings.position_ids", "cls.predictions.", "cls.seq_relationship."],
-};
-
 pub struct Family {
-    /// Its values of `model_type` in config.json.
-    model_types: &'static [&'static str],
+    model_type: &'static str,
     pub architecture: &'static str,
-    pub naming: Naming,
-    /// Sees the whole text at once, with learned positions and LayerNorm.
-    pub is_encoder: bool,
-    /// Its GGUF files keep the two rows of each rotary pair together.
-    pub joins_pairs: bool,
-    /// The names of its activation function.
-    pub activations: &'static [&'static str],
-    pub defaults: Defaults,
+    pub naming: &'static Naming,
+    /// What holds for a setting that config.json leaves out, where that is not what holds for a null.
+    pub defaults: fn() -> Value,
+    pub windows: Windows,
+    pub biases: Biases,
+    /// The names of the number of experts. The first that is there counts.
+    pub expert_counts: &'static [&'static str],
+    /// The settings of its text model are under `text_config`.
+    pub sees_pictures: bool,
 }
 
-const fn decoder(model_types: &'static [&'static str], architecture: &'static str) -> Family {
-    Family {
-        model_types,
-        architecture,
-        naming: DECODER,
-        is_encoder: false,
-        joins_pairs: false,
-        activations: &["silu", "swish"],
-        defaults: &[],
+/// Which layers have a sliding window.
+#[derive(Clone, Copy)]
+pub enum Windows {
+    None,
+    /// All, if `sliding_window` is not null and the switch is on.
+    All(Switch),
+    /// Those in `layer_types`, or else all.
+    Listed,
+    /// Those in `layer_types`, or else those from `max_window_layers` on, if `use_sliding_window` is true.
+    Late,
+    /// Those in `layer_types`, or else all but one in every `sliding_window_pattern`.
+    Periodic,
+}
+
+pub struct Biases {
+    pub qkv: Switch,
+    pub attention_output: Switch,
+    pub ffn: Switch,
+}
+
+#[derive(Clone, Copy)]
+pub enum Switch {
+    Off,
+    On,
+    Setting(&'static str),
+}
+
+impl Switch {
+    pub fn is_on(self, settings: Settings) -> Result<bool> {
+        match self {
+            Self::Off => Ok(false),
+            Self::On => Ok(true),
+            Self::Setting(name) => settings.is_on(name),
+        }
     }
 }
 
-const GELU: &[&str] = &["gelu", "gelu_new", "gelu_pytorch_tanh"];
+const NO_BIASES: Biases = Biases { qkv: Switch::Off, attention_output: Switch::Off, ffn: Switch::Off };
+const ATTENTION_BIASES: Biases = Biases {
+    qkv: Switch::Setting("attention_bias"),
+    attention_output: Switch::Setting("attention_bias"),
+    ffn: Switch::Off,
+};
+
+const fn family(model_type: &'static str, architecture: &'static str, defaults: fn() -> Value) -> Family {
+    Family {
+        model_type,
+        architecture,
+        naming: &DECODER,
+        defaults,
+        windows: Windows::None,
+        biases: NO_BIASES,
+        expert_counts: &[],
+        sees_pictures: false,
+    }
+}
+
+const GEMMA_TEXT: Family = Family {
+    naming: &GEMMA,
+    windows: Windows::Periodic,
+    biases: ATTENTION_BIASES,
+    ..family("gemma3_text", "gemma3", gemma3)
+};
 
 const FAMILIES: &[Family] = &[
-    Family { joins_pairs: true, ..decoder(&["llama", "mistral", "mixtral"], "llama") },
-    decoder(&["qwen2"], "qwen2"),
-    Family { defaults: &[("head_dim", 128)], ..decoder(&["qwen3"], "qwen3") },
-    decoder(&["qwen3_moe"], "qwen3moe"),
     Family {
-        naming: GEMMA,
-        activations: GELU,
-        defaults: GEMMA_DEFAULTS,
-        ..decoder(&["gemma3", "gemma3_text"], "gemma3")
+        biases: Biases { ffn: Switch::Setting("mlp_bias"), ..ATTENTION_BIASES },
+        ..family("llama", "llama", llama)
+    },
+    Family { windows: Windows::Listed, ..family("mistral", "llama", mistral) },
+    Family {
+        windows: Windows::All(Switch::On),
+        expert_counts: &["num_experts", "num_local_experts"],
+        ..family("mixtral", "llama", mixtral)
     },
     Family {
-        model_types: &["bert"],
-        architecture: "bert",
-        naming: BERT,
-        is_encoder: true,
-        joins_pairs: false,
-        activations: GELU,
-        defaults: &[],
+        windows: Windows::Late,
+        biases: Biases { qkv: Switch::On, ..NO_BIASES },
+        ..family("qwen2", "qwen2", qwen2)
     },
+    Family { windows: Windows::Late, biases: ATTENTION_BIASES, ..family("qwen3", "qwen3", qwen3) },
+    Family {
+        windows: Windows::All(Switch::Setting("use_sliding_window")),
+        biases: ATTENTION_BIASES,
+        expert_counts: &["num_local_experts", "num_experts"],
+        ..family("qwen3_moe", "qwen3moe", qwen3_moe)
+    },
+    Family { model_type: "gemma3", sees_pictures: true, ..GEMMA_TEXT },
+    GEMMA_TEXT,
+    Family { naming: &BERT, ..family("bert", "bert", bert) },
 ];
+
+fn llama() -> Value {
+    json!({
+        "vocab_size": 32_000, "hidden_size": 4096, "intermediate_size": 11_008, "num_hidden_layers": 32,
+        "num_attention_heads": 32, "max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6,
+        "rope_theta": 1e4,
+    })
+}
+
+fn mistral() -> Value {
+    changed(
+        llama(),
+        json!({
+            "intermediate_size": 14_336, "num_key_value_heads": 8, "max_position_embeddings": 131_072,
+            "sliding_window": 4096,
+        }),
+    )
+}
+
+fn mixtral() -> Value {
+    changed(
+        mistral(),
+        json!({
+            "rms_norm_eps": 1e-5, "rope_theta": 1e6, "sliding_window": null, "num_local_experts": 8,
+            "num_experts_per_tok": 2,
+        }),
+    )
+}
+
+fn qwen2() -> Value {
+    changed(
+        llama(),
+        json!({
+            "vocab_size": 151_936, "intermediate_size": 22_016, "num_key_value_heads": 32,
+            "max_position_embeddings": 32_768, "sliding_window": 4096, "max_window_layers": 28,
+        }),
+    )
+}
+
+fn qwen3() -> Value {
+    changed(qwen2(), json!({"head_dim": 128}))
+}
+
+fn qwen3_moe() -> Value {
+    changed(
+        qwen2(),
+        json!({
+            "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24, "num_key_value_heads": 4,
+            "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8,
+        }),
+    )
+}
+
+fn gemma3() -> Value {
+    json!({
+        "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
+        "hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "rope_theta": 1e6,
+        "rope_local_base_freq": 1e4, "query_pre_attn_scalar": 256, "sliding_window": 4096,
+        "sliding_window_pattern": 6, "tie_word_embeddings": true, "pad_token_id": 0,
+    })
+}
+
+fn bert() -> Value {
+    json!({
+        "vocab_size": 30_522, "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12,
+        "num_attention_heads": 12, "max_position_embeddings": 512, "hidden_act": "gelu", "layer_norm_eps": 1e-12,
+        "type_vocab_size": 2,
+    })
+}
+
+fn changed(mut settings: Value, changes: Value) -> Value {
+    changes.as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
+    settings
+}
 
 impl Family {
     pub fn of(config: Settings) -> Result<&'static Self> {
-        let class = config.value("architectures").and_then(|classes| classes[0].as_str());
+        let class = class_of(config);
         let model_type =
             config.text("model_type")?.or(class).ok_or_else(|| invalid!("'model_type' is missing"))?;
         // So that the class, such as Qwen3MoeForCausalLM, serves as well.
         let plain =
             |name: &str| name.split("For").next().unwrap_or(name).replace('_', "").to_ascii_lowercase();
-        let is_it = |family: &&Self| family.model_types.iter().any(|known| plain(known) == plain(model_type));
-        FAMILIES.iter().find(is_it).ok_or_else(|| {
-            let known: Vec<_> = FAMILIES.iter().flat_map(|family| family.model_types).copied().collect();
+        FAMILIES.iter().find(|family| plain(family.model_type) == plain(model_type)).ok_or_else(|| {
+            let known: Vec<_> = FAMILIES.iter().map(|family| family.model_type).collect();
             let class = class.map(|class| format!(" ({class})")).unwrap_or_default();
             unsupported!("unknown architecture '{model_type}'{class}; a folder may hold {}", known.join(", "))
         })
     }
 
-    /// The full name of one of this family's GGUF keys.
-    pub fn key(&self, name: &str) -> String {
-        format!("{}.{name}", self.architecture)
+    /// Sees the whole text at once, with learned positions and LayerNorm.
+    pub fn is_encoder(&self) -> bool {
+        self.architecture == "bert"
     }
+
+    pub fn is_gemma(&self) -> bool {
+        self.architecture == "gemma3"
+    }
+
+    /// Its GGUF files keep the two rows of each RoPE pair together.
+    pub fn joins_pairs(&self) -> bool {
+        self.architecture == "llama"
+    }
+}
+
+pub fn class_of<'a>(config: Settings<'a>) -> Option<&'a str> {
+    config.value("architectures")?[0].as_str()
 }

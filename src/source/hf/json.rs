@@ -16,6 +16,11 @@ pub fn read(path: &Path) -> Result<Value> {
     parse(path).within(|| path.file_name().unwrap_or_default().display())
 }
 
+/// Null if there is no such file. A link to nothing is a file that cannot be read.
+pub fn read_optional(path: &Path) -> Result<Value> {
+    if path.symlink_metadata().is_ok() { read(path) } else { Ok(Value::Null) }
+}
+
 /// The whole of a small file that is not JSON.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     contents(&Store::open(path)?)

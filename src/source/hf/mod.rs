@@ -1,23 +1,29 @@
-//! A Hugging Face folder, presented as the GGUF that upstream's converter would make of it.
+//! A Hugging Face folder, presented as a GGUF that computes what transformers and sentence-transformers do.
 
+mod attention;
 mod config;
 mod family;
 mod gemma;
 pub mod json;
 mod keys;
+mod naming;
+mod pipeline;
 mod reranker;
 mod rope;
 mod safetensors;
+mod sampling;
+mod scaling;
 mod settings;
 mod tensors;
 mod tokenizer;
 
 use std::path::Path;
 
-use self::family::Family;
+use self::config::{Config, Head};
+use self::pipeline::Modules;
 use self::settings::Settings;
 use super::origin::Origin;
-use super::{Keys, Source, Value};
+use super::{Keys, Source, Value, extension};
 use crate::error::{Result, Within};
 
 const CONFIG: &str = "config.json";
@@ -29,30 +35,46 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
         config_path.exists() || !folder.join("adapter_config.json").exists(),
         "this is not a model but a PEFT adapter; convert it with convert_lora_to_gguf.py"
     );
-    let json = json::read(&config_path)?;
-    let given = Settings::new(&json).within(|| CONFIG)?;
-    let family = Family::of(given).within(|| CONFIG)?;
-    let json = config::complete(family, given).within(|| CONFIG)?;
-    let config = Settings::new(&json)?;
+    let modules = Modules::read(folder)?;
+    let mut given = Settings::new(&json::read(&config_path)?).within(|| CONFIG)?.0.clone();
+    given.extend(modules.overrides());
+    let config = Config::new(Settings(&given), modules.take_states()).within(|| CONFIG)?;
 
     let mut source = Source::default();
     let name = folder.canonicalize()?.file_name().unwrap_or_default().as_encoded_bytes().to_vec();
-    source.metadata.set("general.architecture", Value::Text(family.architecture.into()));
+    source.metadata.set("general.architecture", Value::Text(config.family.architecture.into()));
     source.metadata.set("general.type", Value::Text("model".into()));
     source.metadata.set("general.name", Value::Text(name.clone()));
-    let sizes = keys::describe_model(family, config, &mut source.metadata).within(|| CONFIG)?;
-    rope::describe(family, config, sizes.head_dim, &mut source).within(|| CONFIG)?;
-    keys::describe_pooling(folder, family, &mut source.metadata)?;
-    keys::describe_sampling(folder, &mut source.metadata);
+    describe_layers(&config, &mut source).within(|| CONFIG)?;
+    sampling::describe(folder, &mut source.metadata);
 
     let stored = safetensors::read_all(folder, weight_files, &mut source.stores)?;
-    tensors::add_all(stored, family, &sizes, &mut source)?;
-    tokenizer::read(folder, &json, sizes.n_vocab, &mut source.metadata)?;
-    match family.architecture {
-        "gemma3" => gemma::describe(folder, config, &mut source.metadata).within(|| CONFIG)?,
-        "qwen3" if reranker::is_one(folder, &name, config) => reranker::describe(&mut source)?,
-        _ => {}
+    tensors::add_all(stored, &config, &mut source)?;
+    keys::describe_classifier(&config, &mut source).within(|| CONFIG)?;
+    tokenizer::read(folder, &config::flattened(Settings(&given))?, config.n_vocab, &mut source.metadata)?;
+    if modules.lowers_case() {
+        source.metadata.set("tokenizer.ggml.normalizer.lowercase", Value::Bool(true));
     }
+    if config.family.is_gemma() {
+        gemma::describe(folder, &config, &mut source).within(|| CONFIG)?;
+    } else if config.family.is_encoder() {
+        attention::describe_pairs(folder, &mut source)?;
+    }
+
+    if config.head == Head::PerToken {
+        source.set_guarded_key(extension::PIPELINE, Value::texts(["dense linear"]))?;
+    }
+    let is_reranker = config.head == Head::Usual && reranker::is_one(folder, &name, &config);
+    if is_reranker {
+        reranker::describe(&mut source)?;
+    }
+    modules.describe(is_reranker, &mut source)?;
     source.origin = Origin::Folder(Keys::of(&source.metadata));
     Ok(source)
+}
+
+fn describe_layers(config: &Config, source: &mut Source) -> Result<()> {
+    keys::describe(config, source)?;
+    let has_fixed_rope = rope::describe(config, source)?;
+    attention::describe(config, has_fixed_rope, source)
 }

@@ -17,8 +17,12 @@ impl<'a> Settings<'a> {
     }
 
     pub fn size(self, name: &str) -> Result<Option<usize>> {
-        let is_size = |number: &f64| number.fract() == 0.0 && (1.0..=i32::MAX.into()).contains(number);
-        self.get(name, "a positive integer", |value| value.as_f64().filter(is_size).map(|size| size as usize))
+        self.get(name, "a positive integer", |value| as_count(value).filter(|&size| size > 0))
+    }
+
+    /// A size that may be 0.
+    pub fn count(self, name: &str) -> Result<Option<usize>> {
+        self.get(name, "0 or a positive integer", as_count)
     }
 
     pub fn required_size(self, name: &str) -> Result<usize> {
@@ -27,6 +31,28 @@ impl<'a> Settings<'a> {
 
     pub fn number(self, name: &str) -> Result<Option<f64>> {
         self.get(name, "a number", Value::as_f64)
+    }
+
+    pub fn positive(self, name: &str) -> Result<Option<f64>> {
+        self.get(name, "a positive number", |value| value.as_f64().filter(|&number| number > 0.0))
+    }
+
+    pub fn required_positive(self, name: &str) -> Result<f64> {
+        self.positive(name)?.ok_or_else(|| invalid!("'{name}' is missing"))
+    }
+
+    /// Whether a flag is there and true.
+    pub fn is_on(self, name: &str) -> Result<bool> {
+        Ok(self.flag(name)? == Some(true))
+    }
+
+    pub fn list<T>(
+        self,
+        name: &str,
+        of: &str,
+        item: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Option<Vec<T>>> {
+        self.get(name, &format!("a list of {of}"), |value| value.as_array()?.iter().map(&item).collect())
     }
 
     pub fn flag(self, name: &str) -> Result<Option<bool>> {
@@ -45,4 +71,9 @@ impl<'a> Settings<'a> {
         let parse = |value| parse(value).ok_or_else(|| invalid!("'{name}' is {value}, not {expected}"));
         self.value(name).map(parse).transpose()
     }
+}
+
+fn as_count(value: &Value) -> Option<usize> {
+    let is_count = |number: &f64| number.fract() == 0.0 && (0.0..=i32::MAX.into()).contains(number);
+    value.as_f64().filter(is_count).map(|count| count as usize)
 }

@@ -1,14 +1,19 @@
 //! A folder's tensors under their GGUF names and in GGUF's row order. No matrix is read or copied here.
 
-use super::family::{Family, JOINED_EXPERTS, Naming};
+use std::ops::Range;
+
+use super::config::{Config, Head};
+use super::family::Switch;
 use super::gemma;
-use super::keys::Sizes;
+use super::naming::{JOINED_EXPERTS, Renamed};
 use super::safetensors::Stored;
-use crate::error::Result;
+use crate::error::{Result, try_resize};
+use crate::kernels::Matrix;
+use crate::os::grow::Grow;
 use crate::quant::TensorType;
 use crate::source::experts::Stacks;
 use crate::source::tensor::Layout;
-use crate::source::{Source, TensorInfo, Value};
+use crate::source::{Source, TensorInfo, Value, extension};
 
 /// Each dtype with its tensor type and the `general.file_type` of a model that has it.
 const TYPES: [(&str, TensorType, i128); 3] =
@@ -17,37 +22,51 @@ const TYPES: [(&str, TensorType, i128); 3] =
 /// Far above any real model.
 const MAX_EXPERTS: usize = 1 << 16;
 
-pub fn add_all(stored: Vec<Stored>, family: &Family, sizes: &Sizes, source: &mut Source) -> Result<()> {
-    // BERT's pooler is the first half of a classifier's head, and of no use without the second.
-    let has_classifier = stored.iter().any(|tensor| tensor.name.starts_with("classifier."));
-    let is_used = |tensor: &Stored| {
-        !family.naming.unused.iter().any(|part| tensor.name.contains(part))
-            && (has_classifier || !tensor.name.contains("pooler."))
-    };
+pub fn add_all(stored: Vec<Stored>, config: &Config, source: &mut Source) -> Result<()> {
+    let naming = config.family.naming;
+    let mut renamed = Vec::new();
+    for tensor in stored.iter().filter(|tensor| !naming.is_unused(&tensor.name)) {
+        let to =
+            naming.rename(&tensor.name).ok_or_else(|| unsupported!("unknown tensor '{}'", tensor.name))?;
+        renamed.make_room(1, "the list of tensors")?;
+        renamed.push((tensor, to));
+    }
+    let has = |stem: &str| renamed.iter().any(|(_, to)| to.stem == stem);
+    let (is_tied, has_classifier) = (config.is_tied, has("cls.output"));
+    // Of two tied matrices, a file may keep either.
+    let has_only_output = is_tied && !has("token_embd");
+    if !is_tied && !has("output") && !config.family.is_encoder() {
+        source.set_key(extension::TIED_OUTPUT, Value::Bool(false))?;
+    }
 
     let mut stacks = Stacks::default();
-    for tensor in stored.into_iter().filter(is_used) {
-        match rename(&tensor.name, &family.naming) {
-            Some((name, None)) if name.contains(JOINED_EXPERTS) => {
-                split_experts(&name, &tensor)?.into_iter().try_for_each(|half| source.insert(half))?;
+    for (tensor, mut to) in renamed {
+        match to.stem {
+            _ if !is_read(&to, config)? => continue,
+            "output" if has_only_output => to.stem = "token_embd",
+            // BERT's pooler is the first half of a classifier's head, and of no use without the second.
+            "cls" if !has_classifier || config.head != Head::Usual => continue,
+            "score" | "cls.output" if config.head == Head::Replaced => continue,
+            "score" | "cls.output" if config.head == Head::PerToken => to.stem = "pipeline.0",
+            _ => {}
+        }
+        let name = to.name();
+        match to.expert {
+            Some(expert) => stacks.add(name, expert, plain(tensor.name.clone(), tensor)?),
+            None if to.stem == JOINED_EXPERTS => {
+                split_experts(&name, tensor)?.into_iter().try_for_each(|half| source.insert(half))?;
             }
-            Some((name, None)) if family.architecture == "gemma3" && name.ends_with("norm.weight") => {
-                gemma::add_raised_norm(&plain(name, &tensor)?, source)?;
+            None if config.family.is_gemma() && to.stem.ends_with("norm") => {
+                gemma::add_raised_norm(&plain(name, tensor)?, source)?;
             }
-            Some((name, None)) => source.insert(single(name, &tensor, family, sizes)?)?,
-            Some((name, Some(expert))) => stacks.add(name, expert, plain(tensor.name.clone(), &tensor)?),
-            None => return Err(unsupported!("unknown tensor '{}'", tensor.name)),
+            None => source.insert(single(name, tensor, config)?)?,
         }
     }
     stacks.insert_into(source)?;
 
-    ensure!(
-        !sizes.needs_output || source.tensor("output.weight").is_some(),
-        "tensor 'lm_head.weight' is missing"
-    );
     let embeddings =
         source.tensor("token_embd.weight").ok_or_else(|| invalid!("the token embeddings are missing"))?;
-    let (n_vocab, rows) = (sizes.n_vocab, embeddings.dims[1]);
+    let (n_vocab, rows) = (config.n_vocab, embeddings.dims[1]);
     ensure!(n_vocab == rows, "'vocab_size' is {n_vocab}, but the token embeddings have {rows} rows");
     if let Some(&(.., file_type)) = TYPES.iter().find(|(_, ty, _)| *ty == embeddings.ty) {
         source.metadata.set("general.file_type", Value::Int(file_type));
@@ -55,34 +74,23 @@ pub fn add_all(stored: Vec<Stored>, family: &Family, sizes: &Sizes, source: &mut
     Ok(())
 }
 
-/// The GGUF name, and the expert whose part of that tensor this is.
-fn rename(name: &str, naming: &Naming) -> Option<(String, Option<usize>)> {
-    // A model that also sees pictures has this before or after the usual start.
-    let name = name.replacen("language_model.", "", 1);
-    let name = name.strip_prefix(naming.body).unwrap_or(&name);
-    // Experts that come as one tensor have no `.weight`.
-    let (path, role) = if name.ends_with("_proj") { (name, "weight") } else { name.rsplit_once('.')? };
-    let role = match role {
-        "weight" | "gamma" => "weight",
-        "bias" | "beta" => "bias",
-        _ => return None,
+/// transformers builds the model from its settings, and passes over the layers and biases that they do not ask for.
+fn is_read(tensor: &Renamed, config: &Config) -> Result<bool> {
+    let biases = &config.family.biases;
+    let switch = match tensor.stem {
+        _ if tensor.layer.is_some_and(|layer| layer >= config.n_layer) => return Ok(false),
+        _ if !tensor.is_bias || config.family.is_encoder() => return Ok(true),
+        "attn_q" | "attn_k" | "attn_v" => biases.qkv,
+        "attn_output" => biases.attention_output,
+        "ffn_gate" | "ffn_up" | "ffn_down" => biases.ffn,
+        "score" => return Ok(config.head == Head::PerToken),
+        _ => Switch::Off,
     };
-    let Some(in_layers) = path.strip_prefix(naming.layers) else {
-        let (_, name) = naming.outside_layers.iter().find(|(known, _)| *known == path)?;
-        return Some((format!("{name}.{role}"), None));
-    };
-    let (layer, path) = in_layers.split_once('.')?;
-    naming.own.iter().chain(naming.in_layer).find_map(|(pattern, name)| {
-        let expert = match pattern.split_once('#') {
-            Some((before, after)) => Some(path.strip_prefix(before)?.strip_suffix(after)?.parse().ok()?),
-            None if *pattern == path => None,
-            None => return None,
-        };
-        Some((format!("blk.{layer}.{name}.{role}"), expert))
-    })
+    switch.is_on(config.settings())
 }
 
-fn plain(name: String, stored: &Stored) -> Result<TensorInfo> {
+/// A tensor as it lies in its file.
+pub fn plain(name: String, stored: &Stored) -> Result<TensorInfo> {
     let Stored { name: stored_name, dtype, .. } = stored;
     let Some(&(_, ty, _)) = TYPES.iter().find(|(known, ..)| known == dtype) else {
         return Err(unsupported!("tensor '{stored_name}' is {dtype}; only F32, F16 and BF16 can be read"));
@@ -117,12 +125,12 @@ fn split_experts(name: &str, stored: &Stored) -> Result<[TensorInfo; 2]> {
     Ok([half("ffn_gate_exps", 0)?, half("ffn_up_exps", 1)?])
 }
 
-fn single(name: String, stored: &Stored, family: &Family, sizes: &Sizes) -> Result<TensorInfo> {
+fn single(name: String, stored: &Stored, config: &Config) -> Result<TensorInfo> {
     let is_rotated = name.contains(".attn_q.") || name.contains(".attn_k.");
     let mut tensor = plain(name, stored)?;
-    if family.joins_pairs && is_rotated {
+    if config.family.joins_pairs() && is_rotated {
         // Each element of a bias counts as a row.
-        let (rows, head_rows) = (stored.shape.last().map_or(0, |&rows| rows as usize), sizes.head_dim);
+        let (rows, head_rows) = (stored.shape.last().map_or(0, |&rows| rows as usize), config.head_dim);
         ensure!(
             rows > 0 && rows.is_multiple_of(head_rows),
             "tensor '{}' has {rows} rows, which are not whole heads of {head_rows}",
@@ -132,4 +140,29 @@ fn single(name: String, stored: &Stored, family: &Family, sizes: &Sizes) -> Resu
             Layout::SplitPairs { start: stored.start, head_rows, row_bytes: tensor.byte_len() / rows };
     }
     Ok(tensor)
+}
+
+/// Some of a tensor's elements.
+pub fn floats(source: &Source, tensor: &TensorInfo, elements: Range<usize>) -> Result<Vec<f32>> {
+    let (ty, mut bytes, mut values) = (tensor.ty, Vec::new(), Vec::new());
+    ensure!(!elements.is_empty(), "tensor '{}' is empty", tensor.name);
+    try_resize(&mut bytes, ty.row_bytes(elements.len()), 0, &tensor.name)?;
+    try_resize(&mut values, elements.len(), 0.0, &tensor.name)?;
+    source.read_at(tensor, ty.row_bytes(elements.start), &mut bytes)?;
+    Matrix { ty, rows: 1, cols: values.len(), bytes: &bytes, packed: false }.read_row(0, &mut values);
+    Ok(values)
+}
+
+/// Adds a tensor that is computed from the folder.
+pub fn add_floats(
+    source: &mut Source,
+    name: &str,
+    dims: &[usize],
+    values: impl Iterator<Item = f32>,
+) -> Result<()> {
+    let shape: Vec<_> = dims.iter().map(|&dim| dim as u64).collect();
+    source.add_filled_tensor(name, TensorType::F32, &shape, |_, out| {
+        out.as_chunks_mut().0.iter_mut().zip(values).for_each(|(out, value)| *out = value.to_le_bytes());
+        Ok(())
+    })
 }

@@ -81,10 +81,12 @@ impl Folder {
             "num_hidden_layers": tiny.n_layer,
             "num_attention_heads": tiny.n_head,
             "num_key_value_heads": tiny.n_head_kv,
+            "head_dim": tiny.head_dim,
             "rms_norm_eps": 1e-5,
             "rope_scaling": null,
         });
         if tiny.architecture == "qwen3moe" {
+            config["norm_topk_prob"] = true.into();
             config["num_experts"] = 4.into();
             config["num_experts_per_tok"] = 2.into();
             config["moe_intermediate_size"] = tiny.n_ff.into();

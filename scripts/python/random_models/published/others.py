@@ -7,7 +7,7 @@ from .common import EPSILON, WINDOW, few_heads, model, square, with_experts, yar
 def _phi() -> dict[str, Shape]:
     original = "rope.scaling.original_context_length"
     mini = square("phi3", 32, 32, 96, 1e4, layers=1).but(
-        {"rope.dimension_count": 96, original: 4096, "attention.sliding_window": WINDOW, EPSILON: 1e-5}
+        {"rope.dimension_count": 96, original: 4096, "attention.sliding_window": 2047, EPSILON: 1e-5}
     )
     long = mini.but({"rope.scaling.attn_factor": 1.1902381}, context=131072, options=("long rope",))
     phi4 = long.but(heads=24, kv_heads=8, head_size=128, tied_output=True)
@@ -28,9 +28,10 @@ def _lfm2(heads: int, kv_heads: list[int]) -> Shape:
 
 def _gpt_oss_and_lfm() -> dict[str, Shape]:
     # Like the real width of 2880, this one is no multiple of 256.
-    gpt_oss = with_experts(model("gpt-oss", 64, 8, 64, 1.5e5, width=288, context=131072), 4, 32, hidden=96)
+    # Upstream rounds the ends of YaRN's blend, which OpenAI does not. This base and context put them on whole pairs.
+    gpt_oss = with_experts(model("gpt-oss", 64, 8, 64, 2.25e5, width=288, context=131072), 4, 32, hidden=96)
     return {
-        "gpt-oss-20b": gpt_oss.but({**yarn(32.0, 4096), "attention.sliding_window": WINDOW, EPSILON: 1e-5}),
+        "gpt-oss-20b": gpt_oss.but({**yarn(32.0, 4380), "attention.sliding_window": WINDOW, EPSILON: 1e-5}),
         "lfm2-350m": _lfm2(16, [0, 0, 8]),
         "lfm2-few-heads": _lfm2(4, [0, 0, 2, 0, 2, 0]),
         "lfm2-8b-a1b-few-heads": with_experts(_lfm2(4, [0, 0, 1, 0]), 4, 32).but(

@@ -14,7 +14,7 @@ pub use window::{Window, window_rope};
 use crate::error::Result;
 use crate::exec::{Activation, Convolution, MAX_TAPS};
 use crate::model::Config;
-use crate::model::blocks::{FeedForward, Layer, Mixer, Network, Residual};
+use crate::model::blocks::{FeedForward, Layer, Mixer, Module, Network, Residual};
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;
 
@@ -37,6 +37,7 @@ pub fn decoder_ending_in(
     let rope =
         RopeConfig { long_divisors: long.filter(|_| own.is_none()), divisors: own.or(short), ..rope.clone() };
     Ok(Network {
+        is_decoder: true,
         output_norm: Some(loader.norm(norm)?),
         output: Some(loader.output(&tokens)?),
         ..Network::bare(tokens, rope.into(), layers)
@@ -89,8 +90,8 @@ pub fn usual_decoder<M: Into<Mixer>, F: Into<FeedForward>>(
 /// Adds whichever of these matrices the model has to what its embeddings go through.
 pub fn with_embedding_head(loader: &mut Loader, mut network: Network, names: &[&str]) -> Result<Network> {
     for name in names {
-        let inputs = network.embedding_head.last().map_or(loader.config.n_embd, |linear| linear.outputs);
-        network.embedding_head.extend(loader.optional_projection(name, inputs)?);
+        let inputs = network.pipeline.token_width(loader.config.n_embd);
+        network.pipeline.per_token.extend(loader.optional_projection(name, inputs)?.map(Module::linear));
     }
     Ok(network)
 }

@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::model::loader::Loader;
 use crate::model::rope::{Reach, RopeConfig};
+use crate::source::implied::{self, Period};
 
 const PATTERN: &str = "attention.sliding_window_pattern";
 
@@ -13,14 +14,13 @@ pub struct Window {
 }
 
 impl Window {
-    /// Unless the file says otherwise, the last of every `period` layers sees everything. With 0, none does.
-    pub fn read(loader: &Loader, period: usize) -> Result<Self> {
+    pub fn read(loader: &Loader) -> Result<Self> {
         let (keys, n_layer) = (loader.keys(), loader.config.n_layer);
         let is_windowed = if keys.is_list(PATTERN) {
             keys.per_layer(PATTERN, n_layer)?.into_iter().flatten().map(|flag| flag != 0).collect()
         } else {
-            let period = keys.get(PATTERN)?.unwrap_or(period);
-            (1..=n_layer).map(|layer| !layer.is_multiple_of(period)).collect()
+            let usual = implied::full_attention(keys.architecture).unwrap_or(Period::last_of(0));
+            Period { len: keys.get(PATTERN)?.unwrap_or(usual.len), ..usual }.others(n_layer)
         };
         Ok(Self { len: keys.nonzero("attention.sliding_window")?, is_windowed })
     }
