@@ -8,6 +8,7 @@ mod output;
 mod piece;
 mod plan;
 mod prune;
+mod renumber;
 mod roles;
 mod stream;
 
@@ -24,6 +25,7 @@ use crate::error::{Result, Within};
 use crate::quant::TensorType;
 use crate::source::{Access, Source, Value};
 use plan::Plan;
+use prune::Pruning;
 
 /// For each tensor's name, how much each column's error counts, one matrix after the other.
 pub type Importance<'a> = HashMap<&'a str, &'a [f32]>;
@@ -83,9 +85,11 @@ pub fn quantize(
             return Err(invalid!("the importance matrix holds {value} for tensor '{name}'"));
         }
     }
-    let source = Source::open(input, Access::default())?;
+    let mut source = Source::open(input, Access::default())?;
+    let spelled_out =
+        renumber::prepare(&Pruning(&options.pruned_layers), &mut source).within(|| input.display())?;
     let stamps = source.stamps();
-    let plan = Plan::new(&source, options).within(|| input.display())?;
+    let plan = Plan::new(&source, &spelled_out, options).within(|| input.display())?;
     let problem = plan.steps().find_map(|step| step.check(options).err());
     plan.steps().for_each(|step| watcher.planned(step));
 

@@ -26,6 +26,12 @@ impl Job<'_> {
     /// Takes a path for each shard of the plan.
     pub fn write(&self, paths: &[PathBuf], watcher: &mut dyn Watcher) -> Result<()> {
         let cannot_write = |path: &Path| format!("cannot write {}", path.display());
+        if let Some(settings) = self.source.guarded_settings() {
+            log_warn!(
+                "libllama-rs: llama.cpp would compute this model wrongly, so it is made to refuse the file. It lacks: \
+                 {settings}"
+            );
+        }
         let mut files = Vec::new();
         for (shard, path) in self.plan.shards.iter().zip(paths) {
             let file = Replacement::new(path, Handles::Writing).within(|| cannot_write(path))?;

@@ -9,7 +9,7 @@ use super::{FileType, Options};
 use crate::error::Result;
 use crate::kernels;
 use crate::quant::{self, TensorType};
-use crate::source::{ALIGNMENT, Keys, Source, TensorInfo, Value, header};
+use crate::source::{ALIGNMENT, Keys, Metadata, Source, TensorInfo, Value, header};
 
 /// Of the block formats.
 const QUANTIZATION_VERSION: i128 = 2;
@@ -105,7 +105,8 @@ impl<'a> Plan<'a> {
         Ok(Self { shards: vec![Shard::new(all, steps)] })
     }
 
-    pub fn new(source: &'a Source, options: &Options<'a>) -> Result<Self> {
+    /// `spelled_out` are the keys that pruning has added to the source's own.
+    pub fn new(source: &'a Source, spelled_out: &Metadata, options: &Options<'a>) -> Result<Self> {
         // A projector can be quantized too.
         let architecture = source.metadata.get::<&str>("general.architecture")?;
         if architecture != Some("clip") {
@@ -128,6 +129,7 @@ impl<'a> Plan<'a> {
             keys.set("general.file_type", &Value::Int(file_type as i128));
             choose_types(source, file_type, options, &mut steps)?;
         }
+        spelled_out.iter().for_each(|(key, value)| keys.set(key, value));
         pruning.adjust(&source.metadata, &mut keys)?;
         // The number of layers that are left is no matter of choice.
         let is_settled =

@@ -4,13 +4,15 @@ use super::roles::split_at_layer;
 use crate::error::Result;
 use crate::source::{Array, Keys, Metadata, Value};
 
-/// Arrays that have no element for each layer, though they may be as long.
-const NOT_BY_LAYER: [&str; 2] = ["sections", "_layers"];
+/// The ends of the names of arrays that have no element for each layer, though they may be as long.
+const NOT_BY_LAYER: [&str; 4] = ["sections", "divisors", "_layers", "_indexes"];
+pub(super) const RECURRENT_LAYERS: &str = "attention.recurrent_layers";
+pub(super) const SHARED_KV_LAYERS: &str = "attention.shared_kv_layers";
 
 pub struct Pruning<'a>(pub &'a [usize]);
 
 impl Pruning<'_> {
-    fn kept_below(&self, layer: usize) -> usize {
+    pub(super) fn kept_below(&self, layer: usize) -> usize {
         let mut pruned: Vec<_> = self.0.iter().filter(|&&pruned| pruned < layer).collect();
         pruned.sort();
         pruned.dedup();
@@ -48,10 +50,10 @@ impl Pruning<'_> {
             };
             if matches!(name, "block_count" | "leading_dense_block_count") {
                 keys.set(key, &Value::Int(self.kept_below(metadata.require(key)?) as i128));
-            } else if name == "nextn_predict_layers" {
+            } else if matches!(name, "nextn_predict_layers" | SHARED_KV_LAYERS) {
                 let trunk = layers.saturating_sub(metadata.require(key)?);
                 keys.set(key, &Value::Int((self.kept_below(layers) - self.kept_below(trunk)) as i128));
-            } else if len == layers && !NOT_BY_LAYER.iter().any(|end| name.ends_with(end)) {
+            } else if len == layers && is_by_layer(name) {
                 keys.keep_elements(
                     key,
                     &(0..layers).map(|layer| !self.0.contains(&layer)).collect::<Vec<_>>(),
@@ -60,4 +62,8 @@ impl Pruning<'_> {
         }
         Ok(())
     }
+}
+
+fn is_by_layer(key: &str) -> bool {
+    key == RECURRENT_LAYERS || !NOT_BY_LAYER.iter().any(|end| key.ends_with(end))
 }

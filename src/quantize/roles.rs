@@ -62,6 +62,8 @@ pub fn layer(name: &str) -> Option<usize> {
 #[rustfmt::skip]
 const KEPT: &[&str] = &[
     "_norm.weight", "^position_embd.weight", "^token_types.weight", "attn_rel_b.weight",
+    // Heads that a folder's sentence-transformers modules or classifier become.
+    "^pipeline.", "^score.weight",
     // Routers and gates.
     "ffn_gate_inp.weight", "ffn_gate_tid2eid.weight", "engram_gate.weight",
     "indexer.k_proj.weight", "indexer.q_proj.weight",
