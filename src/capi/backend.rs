@@ -1,7 +1,6 @@
 //! The library as a whole: starting it, and what it can do.
 
 use std::ffi::{CStr, c_char};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::c_enum::CEnum;
@@ -9,6 +8,7 @@ use super::ggml::ggml_numa_strategy;
 use super::guard::guard;
 use super::pointers::copy_text;
 use super::{host_ggml, no_effect, stock_program};
+use crate::os::once::Once;
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
     Ok(version) => version,
@@ -71,7 +71,7 @@ pub extern "C-unwind" fn llama_rs_version() -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_print_system_info() -> *const c_char {
     // Not on the heap, where `dlclose` would leak it.
-    static LINE: OnceLock<[c_char; 128]> = OnceLock::new();
+    static LINE: Once<[c_char; 128]> = Once::new();
     let write = || {
         let mut line = [0; _];
         // SAFETY: the buffer has the size given.

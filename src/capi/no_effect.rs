@@ -14,7 +14,7 @@ use crate::context::Context;
 const ON_THE_CPU: &str = "all runs on the CPU";
 
 /// After `LLAMA_RS_`.
-const VARIABLES: [&str; 4] = ["CHECK_MEMORY", "CORES", "MAX_WORKERS", "TIER"];
+const VARIABLES: [&str; 5] = ["CHECK_MEMORY", "CHECK_RELEASE", "CORES", "MAX_WORKERS", "TIER"];
 /// How those of the project's own scripts begin.
 const SCRIPTS_VARIABLES: [&str; 5] = ["CACHE", "CARGO", "CROSS", "QEMU", "TEST"];
 

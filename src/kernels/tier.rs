@@ -1,7 +1,5 @@
 //! Choosing the instruction set.
 
-use std::sync::OnceLock;
-
 #[cfg(target_arch = "aarch64")]
 use super::arm::{Dotprod, I8mm, Neon, Widening};
 use super::portable::Portable;
@@ -14,6 +12,7 @@ use super::x86::{Avx512, AvxVnni};
 use super::{Kernels, check};
 use crate::error::Result;
 use crate::os::cpus::{self, Cores, setting};
+use crate::os::once::Once;
 
 pub struct Tier {
     pub name: &'static str,
@@ -83,7 +82,7 @@ pub fn tier_name() -> &'static str {
 }
 
 fn choice() -> &'static Choice {
-    static CHOICE: OnceLock<Choice> = OnceLock::new();
+    static CHOICE: Once<Choice> = Once::new();
     CHOICE.get_or_init(|| best(setting("LLAMA_RS_TIER", up_to).unwrap_or(TIERS)))
 }
 

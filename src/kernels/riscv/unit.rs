@@ -1,16 +1,15 @@
 //! Deciding whether `vmadot` may be used.
 
-use std::sync::OnceLock;
-
 use super::Rvv;
 use crate::error::Result;
 use crate::os::child;
 use crate::os::cpus::{self, Cores};
+use crate::os::once::Once;
 use crate::os::riscv::MatrixUnit;
 
 /// The unit of the cores that are said to have one, if it gives known answers on each of them.
 pub fn checked(_proof_of_vectors: Rvv) -> Option<MatrixUnit> {
-    static VERDICT: OnceLock<Option<MatrixUnit>> = OnceLock::new();
+    static VERDICT: Once<Option<MatrixUnit>> = Once::new();
     *VERDICT.get_or_init(|| {
         let Some(cores) = cpus::init().matrix_cores() else {
             log_info!(

@@ -45,7 +45,10 @@ impl Pool {
     /// A bound on the extent once this many more cells have been taken, by any sequences.
     pub fn extent_after(&self, cells: usize) -> usize {
         let used = self.used + cells;
-        (used + used / 2 + (self.open_blocks + 1) * BLOCK).max(self.extent() + cells).next_power_of_two().min(self.capacity)
+        (used + used / 2 + (self.open_blocks + 1) * BLOCK)
+            .max(self.extent() + cells)
+            .next_power_of_two()
+            .min(self.capacity)
     }
 
     /// By how much the extent can grow when a sequence takes this many cells in a row.

@@ -4,12 +4,11 @@ mod fields;
 mod nearest;
 mod search;
 
-use std::sync::LazyLock;
-
 use nearest::{LANES, Points};
 use search::{Rules, Search};
 
 use super::fit::{Sample, samples, to_half};
+use crate::os::once::Once;
 use crate::quant::{Codebook, TensorType};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +24,8 @@ pub struct GridType {
     signs: Signs,
     /// The stored scale for a unit of 1.
     scale_per_unit: f32,
-    rules: LazyLock<Rules>,
+    make_rules: fn() -> Rules,
+    rules: Once<Rules>,
 }
 
 macro_rules! grid_types {
@@ -34,7 +34,8 @@ macro_rules! grid_types {
             ty: TensorType::$ty,
             signs: Signs::$signs,
             scale_per_unit: $scale_per_unit,
-            rules: LazyLock::new(|| $rules),
+            make_rules: || $rules,
+            rules: Once::new(),
         };
     )*};
 }
@@ -66,7 +67,7 @@ fn magnitudes(codebook: &Codebook, group_lanes: usize) -> Rules {
 
 impl GridType {
     pub fn encode(&self, values: &[f32], importance: Option<&[f32]>, row: &mut [u8]) {
-        let mut search = Search::new(&self.rules);
+        let mut search = Search::new(self.rules.get_or_init(self.make_rules));
         row.fill(0);
         for (sample, block) in
             samples::<256>(values, importance).zip(row.chunks_exact_mut(self.ty.block_bytes()))
