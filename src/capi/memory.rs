@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::context::llama_context;
 use super::guard::guard;
+use super::stock_program;
 use super::types::{llama_pos, llama_seq_id};
 use crate::error::Result;
 use crate::memory::{ALL_POSITIONS, Memory, Movement};
@@ -128,8 +129,15 @@ pub unsafe extern "C-unwind" fn llama_memory_seq_pos_min(
     mem: llama_memory_t,
     seq_id: llama_seq_id,
 ) -> llama_pos {
+    let lowest = |memory: &Memory| {
+        let width = memory.layout().window.as_ref().map_or(0, |window| window.width);
+        Ok(match memory.lowest_position(seq_id)? {
+            Some(lowest @ 1..) => lowest.saturating_add(stock_program::hidden_window(width)),
+            lowest => lowest.unwrap_or(-1),
+        })
+    };
     // SAFETY: the caller's contract.
-    unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.lowest_position(seq_id)?.unwrap_or(-1))) }
+    unsafe { with_memory(mem, -1, -1, lowest) }
 }
 
 /// The highest position in a sequence, or -1 if it is empty or there is no such sequence.

@@ -14,6 +14,14 @@ fn logger() -> Option<Logger> {
     unsafe { find(c"_Z15common_log_mainv") }.ok()
 }
 
+/// How much of a sliding window is moved from `llama_model_n_swa` into `llama_memory_seq_pos_min`.
+///
+/// llama-server adds the two to learn where a sequence can go on, but never reuses a prefix that is shorter than the
+/// first. So a stock program is told of a window of one token, which starts as much later.
+pub fn hidden_window(width: usize) -> i32 {
+    if width > 1 && logger().is_some() { width as i32 - 1 } else { 0 }
+}
+
 /// The first of these options that a stock program was started with.
 pub fn find_option<'a>(options: &[&'a str]) -> Option<&'a str> {
     let arguments = logger().and_then(|_| std::fs::read("/proc/self/cmdline").ok())?;

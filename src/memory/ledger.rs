@@ -51,17 +51,11 @@ impl Ledger {
     /// it with a checkpoint.
     pub(super) fn lowest_position(&self, sequence: usize) -> Option<i32> {
         let (cells, (lowest, highest)) = (&self.cells, self.cells.bounds(sequence)?);
-        let start = cells.window_start(sequence);
-        // llama-server computes a checkpoint's last token again, unless it is told that there is nothing before it.
-        if (self.first_seen(sequence, highest) + 1..=self.first_seen(sequence, highest + 1)).contains(&start)
-        {
-            return Some(highest);
-        }
         if self.retention.as_ref().is_some_and(|retention| retention.covers(cells, sequence)) {
             return Some(lowest);
         }
         let anchor = self.recurrent.as_ref().and_then(|recurrent| recurrent.lineage(sequence).anchor());
-        let first = start.max(anchor.map_or(0, |len| len - 1));
+        let first = cells.window_start(sequence).max(anchor.map_or(0, |len| len - 1));
         Some(cells.token(sequence, first).map_or(highest, |token| token.position()))
     }
 

@@ -81,11 +81,9 @@ impl<'a> Step<'a> {
 }
 
 impl<'a> Shard<'a> {
-    fn new(keys: Keys, steps: Vec<Step<'a>>) -> Self {
-        Self {
-            header: header(keys, steps.iter().map(|step| (step.name.as_str(), step.ty, step.from.dims))),
-            steps,
-        }
+    fn new(keys: Keys, steps: Vec<Step<'a>>) -> Result<Self> {
+        let header = header(keys, steps.iter().map(|step| (step.name.as_str(), step.ty, step.from.dims)))?;
+        Ok(Self { header, steps })
     }
 
     pub fn byte_len(&self) -> u64 {
@@ -101,8 +99,8 @@ impl<'a> Plan<'a> {
             source.tensors.iter().map(|tensor| Step::copy(tensor, tensor.name.clone())).collect();
         widen_vectors(source, architecture, &mut steps);
         let mut all = whole_keys(source)?;
-        keys.iter().for_each(|(key, value)| all.set(key, value));
-        Ok(Self { shards: vec![Shard::new(all, steps)] })
+        keys.iter().try_for_each(|(key, value)| all.set(key, value))?;
+        Ok(Self { shards: vec![Shard::new(all, steps)?] })
     }
 
     /// `spelled_out` are the keys that pruning has added to the source's own.
@@ -124,22 +122,26 @@ impl<'a> Plan<'a> {
         widen_vectors(source, architecture, &mut steps);
 
         let mut keys = whole_keys(source)?;
-        keys.set("general.quantization_version", &Value::Int(QUANTIZATION_VERSION));
+        keys.set("general.quantization_version", &Value::Int(QUANTIZATION_VERSION))?;
         if let Some(file_type) = options.file_type {
-            keys.set("general.file_type", &Value::Int(file_type as i128));
+            keys.set("general.file_type", &Value::Int(file_type as i128))?;
             choose_types(source, file_type, options, &mut steps)?;
         }
-        spelled_out.iter().for_each(|(key, value)| keys.set(key, value));
+        spelled_out.iter().try_for_each(|(key, value)| keys.set(key, value))?;
         pruning.adjust(&source.metadata, &mut keys)?;
         // The number of layers that are left is no matter of choice.
         let is_settled =
             |key: &str| !options.pruned_layers.is_empty() && key == format!("{architecture}.block_count");
-        options.keys.iter().filter(|(key, _)| !is_settled(key)).for_each(|(key, value)| keys.set(key, value));
+        options
+            .keys
+            .iter()
+            .filter(|(key, _)| !is_settled(key))
+            .try_for_each(|(key, value)| keys.set(key, value))?;
         Ok(Self {
             shards: if options.keep_shards {
-                shards(source, keys, steps)
+                shards(source, keys, steps)?
             } else {
-                vec![Shard::new(keys, steps)]
+                vec![Shard::new(keys, steps)?]
             },
         })
     }
@@ -219,8 +221,10 @@ fn choose_types<'a>(
 ) -> Result<()> {
     let (architecture, usual) = (source.metadata.require("general.architecture")?, file_type.usual_type());
     let names: Vec<_> = steps.iter().map(|step| step.name.as_str()).collect();
-    let mut metadata = source.metadata.clone();
-    options.keys.iter().for_each(|(key, value)| metadata.set(key, value.clone()));
+    let mut metadata = Metadata::default();
+    let own = source.metadata.iter().filter(|(key, _)| !key.starts_with("tokenizer."));
+    let given = options.keys.iter().map(|(key, value)| (key.as_str(), value));
+    own.chain(given).for_each(|(key, value)| metadata.set(key, value.clone()));
     let mut mix = Mix::new(file_type, &metadata, &names, options.importance.is_some())?;
     for step in steps.iter_mut().filter(|step| roles::is_ordinary_weight(architecture, &step.name)) {
         let (name, role, [cols, rows, ..]) = (step.name.as_str(), Role::of(&step.name), step.from.dims);
@@ -262,14 +266,14 @@ fn choose_types<'a>(
 /// A shard's number, how many there are, and how many tensors they hold.
 const SHARD_KEYS: [&str; 3] = ["split.no", "split.count", "split.tensors.count"];
 
-fn shards<'a>(source: &Source, mut keys: Keys, mut steps: Vec<Step<'a>>) -> Vec<Shard<'a>> {
+fn shards<'a>(source: &Source, mut keys: Keys, mut steps: Vec<Step<'a>>) -> Result<Vec<Shard<'a>>> {
     let (tensors, count) = (steps.len(), steps.last().map_or(1, |step| source.shard_of(step.from).0 + 1));
     let shard = |index| {
         let rest = steps.split_off(steps.partition_point(|step| source.shard_of(step.from).0 <= index));
         // Only the first shard describes the model.
         let mut keys = std::mem::take(&mut keys);
         for (key, value) in SHARD_KEYS.into_iter().zip([index, count, tensors]).filter(|_| count > 1) {
-            keys.set(key, &Value::Int(value as i128));
+            keys.set(key, &Value::Int(value as i128))?;
         }
         Shard::new(keys, std::mem::replace(&mut steps, rest))
     };

@@ -49,10 +49,10 @@ impl Pruning<'_> {
                 _ => 0,
             };
             if matches!(name, "block_count" | "leading_dense_block_count") {
-                keys.set(key, &Value::Int(self.kept_below(metadata.require(key)?) as i128));
+                keys.set(key, &Value::Int(self.kept_below(metadata.require(key)?) as i128))?;
             } else if matches!(name, "nextn_predict_layers" | SHARED_KV_LAYERS) {
                 let trunk = layers.saturating_sub(metadata.require(key)?);
-                keys.set(key, &Value::Int((self.kept_below(layers) - self.kept_below(trunk)) as i128));
+                keys.set(key, &Value::Int((self.kept_below(layers) - self.kept_below(trunk)) as i128))?;
             } else if len == layers && is_by_layer(name) {
                 keys.keep_elements(
                     key,

@@ -103,8 +103,12 @@ impl<'a> Candidates<'a> {
         if has_nan {
             warn_of_nan();
         }
+        // Adaptive-p changes the logits of a sorted list. Upstream then measures from the first, which rounds
+        // differently; so do we, unless the weights would overflow.
+        let first = self.items.first().map(|item| item.logit);
+        let origin = first.filter(|first| self.sorted && highest - first < 64.0).unwrap_or(highest);
         for item in self.items.iter_mut() {
-            item.p = if item.logit == f32::INFINITY { 1.0 } else { (item.logit - highest).exp() };
+            item.p = if item.logit == f32::INFINITY { 1.0 } else { (item.logit - origin).exp() };
         }
         highest > f32::NEG_INFINITY
     }

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::candidates::SparseEdit;
 use super::history::History;
-use super::{Candidates, Idle, Row, RowOutcome, Sampler};
-use crate::error::Result;
+use super::{Candidates, Idle, PURPOSE, Row, RowOutcome, Sampler};
+use crate::error::{Error, Result};
 use crate::vocab::Vocab;
 
 const MAX_BREAKERS: usize = 64;
@@ -41,11 +41,14 @@ pub fn dry(options: DryOptions, breakers: impl FnOnce() -> Result<Breakers>) -> 
 pub struct Breakers(HashMap<i32, Vec<Vec<i32>>>);
 
 impl Breakers {
-    pub fn add(&mut self, head: i32, tail: &[i32]) {
+    pub fn add(&mut self, head: i32, tail: &[i32]) -> Result<()> {
+        let needed = self.0.len() * size_of::<(i32, Vec<Vec<i32>>)>();
+        self.0.try_reserve(1).map_err(|_| Error::out_of_memory(2 * needed, PURPOSE))?;
         let tails = self.0.entry(head).or_default();
         if !tails.iter().any(|known| known == tail) {
             tails.push(tail.to_vec());
         }
+        Ok(())
     }
 
     /// Every way in which the vocabulary can start one of `texts`.
@@ -60,7 +63,7 @@ impl Breakers {
             let word = vocab.detokenize(&[token], false, true);
             for text in texts.iter().filter(|text| word.contains(&text[0])) {
                 if word.windows(text.len()).any(|part| part == *text) {
-                    breakers.add(token, &[]);
+                    breakers.add(token, &[])?;
                     continue;
                 }
                 for split in (1..text.len()).filter(|&split| word.ends_with(&text[..split])) {
@@ -69,7 +72,7 @@ impl Breakers {
                         Entry::Occupied(known) => known.into_mut(),
                         Entry::Vacant(new) => new.insert(vocab.tokenize(rest, false, false)?),
                     };
-                    breakers.add(token, &tail[..tail.len().min(MAX_TAIL_TOKENS)]);
+                    breakers.add(token, &tail[..tail.len().min(MAX_TAIL_TOKENS)])?;
                 }
             }
         }

@@ -32,7 +32,7 @@ fn noise(len: u32) -> Vec<f32> {
 
 fn dry_with(breaker: &[i32]) -> Box<dyn Sampler> {
     let mut breakers = Breakers::default();
-    breakers.add(breaker[0], &breaker[1..]);
+    breakers.add(breaker[0], &breaker[1..]).unwrap();
     dry(DryOptions { multiplier: 1.0, base: 2.0, allowed_length: 2, window: 64 }, || Ok(breakers)).unwrap()
 }
 

@@ -48,7 +48,7 @@ impl Source {
     /// The keys that the source had when it was opened.
     pub fn keys(&self) -> Result<Keys> {
         match &self.origin {
-            Origin::Unknown => Ok(Keys::of(&self.metadata)),
+            Origin::Unknown => Keys::of(&self.metadata),
             Origin::File(start) => Keys::read(&self.stores[0], *start),
             Origin::Folder(keys) | Origin::Caller(keys) => Ok(keys.clone()),
         }

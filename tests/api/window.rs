@@ -118,9 +118,7 @@ fn a_window_whose_tokens_are_unknown_is_never_used_with_holes() {
         0
     );
     assert_eq!(session.bounds(1), (22, 29));
-    // Enough for the next token but not for the last, which a server would compute again from a checkpoint.
     session.cut(1, 29);
-    assert_eq!(session.bounds(1), (28, 28));
     assert_eq!(session.run(&text(1, 29..30)), expected[29..]);
     session.cut(1, 28);
     assert_eq!((session.decode(&text(1, 28..30)), session.bounds(1)), (-1, (22, 27)));

@@ -65,6 +65,12 @@ static struct llama_model * model;
 static struct llama_context * ctx;
 static llama_token tokens[TOKENS];
 
+static void vocabulary(void) {
+    struct llama_model_params params = llama_model_default_params();
+    params.vocab_only = true;
+    SUCCEEDS(model = llama_model_load_from_file(path, params));
+}
+
 static void loading(void) {
     SUCCEEDS(model = llama_model_load_from_file(path, llama_model_default_params()));
     struct llama_context_params params = llama_context_default_params();
@@ -153,6 +159,7 @@ int main(int argc, char ** argv) {
         const char * name;
         void (*before[2])(void), (*run)(void);
     } steps[] = {
+        { "vocabulary", { NULL }, vocabulary },
         { "loading", { NULL }, loading },
         { "writing", { loading }, writing },
         { "decoding", { loading }, long_prompt },

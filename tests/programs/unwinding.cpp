@@ -1,7 +1,6 @@
 // Callbacks that throw or end their thread.
 //
 // usage: unwinding MODEL
-#undef _GNU_SOURCE
 #include <llama-rs.h>
 #include <pthread.h>
 #include <unistd.h>

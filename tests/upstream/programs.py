@@ -40,9 +40,10 @@ def build(ours, folder, name, *options, linked=True, with_ggml=False, sources="t
     return program
 
 
-def tiny_model(folder, kind="attention"):
-    shape = SHAPES[kind].but(vocab_size=len(_TOKENS))
-    tokenizer = {"model": "llama", "tokens": list(_TOKENS), "token_type": list(_TOKENS.values())}
+def tiny_model(folder, kind="attention", vocab_size=0):
+    tokens = _TOKENS | {f"a{number}": NORMAL for number in range(vocab_size - len(_TOKENS))}
+    shape = SHAPES[kind].but(vocab_size=len(tokens))
+    tokenizer = {"model": "llama", "tokens": list(tokens), "token_type": list(tokens.values())}
     keys = {f"tokenizer.ggml.{key}": value for key, value in tokenizer.items()}
     return write_model(folder / f"{kind}.gguf", shape, random_tensors(shape), keys)
 

@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from programs import SHAPES, build, tiny_model, with_vocabulary
-from support import run
+from programs import SHAPES, build, tiny_model
+from support import UPSTREAM_SOURCE, run
 from vocabularies import TOKENIZERS, tiny_vocabulary
 
 
@@ -49,18 +49,31 @@ def test_callbacks_may_throw_and_end_their_thread(ours, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def failing(ours, tmp_path_factory):
-    """The program, and a model that has the largest of upstream's vocabularies."""
+def survives(ours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("failing")
-    return build(ours, folder, "failing", "-rdynamic"), with_vocabulary(folder, SHAPES["window"], "gemma-4")
+    program = build(ours, folder, "failing")
+
+    def check(step, model):
+        done = run(program, step, model, cwd=folder)
+        traces = zip(done.stdout.split(), done.stderr.split("\nallocation "), strict=False)
+        assert done.stdout and [trace for outcome, trace in traces if outcome != "survived"] == []
+
+    return check
+
+
+@pytest.fixture(scope="module")
+def many_tokens(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("many"), "window", vocab_size=262_144)
 
 
 @pytest.mark.parametrize("step", ["loading", "writing", "decoding", "editing", "sampling"])
-def test_any_large_allocation_may_fail(failing, tmp_path, step):
-    program, model = failing
-    done = run(program, step, model, cwd=tmp_path)
-    outcomes = zip(done.stdout.split(), done.stderr.split("\nallocation "), strict=False)
-    assert done.stdout and [trace for outcome, trace in outcomes if outcome != "survived"] == []
+def test_any_large_allocation_may_fail(survives, many_tokens, step):
+    survives(step, many_tokens)
+
+
+@pytest.mark.parametrize("name", ["gemma-4", "qwen2"])
+def test_so_may_those_of_a_vocabulary(survives, name):
+    survives("vocabulary", UPSTREAM_SOURCE / f"models/ggml-vocab-{name}.gguf")
 
 
 def test_memory_is_flat_over_a_thousand_lives(host):

@@ -162,11 +162,13 @@ pub unsafe extern "C-unwind" fn llama_model_has_decoder(model: *const llama_mode
     unsafe { query(model, false, |_| true) }
 }
 
-/// The size of the sliding attention window, or 0.
+/// The size of the sliding attention window, or 0. llama.cpp's own programs are told 1, so that its server reuses
+/// shorter prefixes too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_model_n_swa(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
-    unsafe { query(model, 0, |loaded| loaded.model.config.memory.window.unwrap_or(0) as i32) }
+    let width = unsafe { query(model, 0, |loaded| loaded.model.config.memory.window.unwrap_or(0)) };
+    width as i32 - crate::capi::stock_program::hidden_window(width)
 }
 
 /// Whether the model has both recurrent and attention layers.

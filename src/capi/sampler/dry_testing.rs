@@ -42,7 +42,7 @@ unsafe extern "C-unwind" fn llama_sampler_init_dry_testing(
         let mut breakers = Breakers::default();
         for sequence in borrow(sequences, "seq_breakers")?.items()? {
             if let [head, tail @ ..] = sequence.items()? {
-                breakers.add(*head, tail);
+                breakers.add(*head, tail)?;
             }
         }
         Ok(breakers)

@@ -52,9 +52,10 @@ pub fn save(
     let tokens = try_collect(full.iter().flatten().map(|listed| listed.token), PURPOSE)?;
     let named = names_tokens(file_tokens, tokens.len(), owners, layout, scope).then_some(file_tokens);
     let checkpoints = checkpoints(&ledger, scope);
-    // With one, llama.cpp would refuse a window's file or miss what follows it.
+    // With one, llama.cpp would refuse the file of a whole context, which it can read without.
+    let is_whole_file = scope.in_file && scope.sequence.is_none();
     let may_have_one =
-        layout.recurrent.is_some() || named.is_some() || layout.trims_window() && !scope.in_file;
+        layout.recurrent.is_some() || named.is_some() || layout.trims_window() && !is_whole_file;
     if may_have_one && !(checkpoints.is_empty() && is_implied(&tokens, named, layout)) {
         appendix::write(
             out,

@@ -1,10 +1,13 @@
 //! Keys with their values as a file stores them. [`Metadata`] forgets each number's width, which llama.cpp insists on.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 
 use super::fields::Fields;
 use super::{MAGIC, MAX_KEYS};
 use crate::error::{Result, try_resize};
+use crate::os::grow::try_collect;
 use crate::source::store::Store;
 use crate::source::{Array, Metadata, Value};
 
@@ -23,19 +26,20 @@ enum Kind {
     I64 = 11,
 }
 
+pub(super) const PURPOSE: &str = "metadata";
+
 /// An array's kind, its elements' kind, and its length.
 const ARRAY_HEAD: usize = 16;
 
-/// Each value starts with its kind.
+/// Each value starts with its kind. A clone shares them.
 #[derive(Clone, Default)]
-pub struct Keys(IndexMap<String, Vec<u8>>);
+pub struct Keys(IndexMap<String, Arc<Vec<u8>>>);
 
 impl Keys {
     /// Gives each value the width that upstream's converter would.
-    pub fn of(metadata: &Metadata) -> Self {
+    pub fn of(metadata: &Metadata) -> Result<Self> {
         let mut keys = Self::default();
-        metadata.iter().for_each(|(key, value)| keys.set(key, value));
-        keys
+        metadata.iter().try_for_each(|(key, value)| keys.set(key, value)).map(|()| keys)
     }
 
     /// The keys of a GGUF header that is in memory.
@@ -50,27 +54,27 @@ impl Keys {
         for _ in 0..fields.count(MAX_KEYS, "keys")? {
             let (key, from, mut bytes) = (fields.name()?, fields.position(), Vec::new());
             fields.value(&key)?;
-            try_resize(&mut bytes, (fields.position() - from) as usize, 0, "metadata")?;
+            try_resize(&mut bytes, (fields.position() - from) as usize, 0, PURPOSE)?;
             store.read_exact_at(from, &mut bytes)?;
-            keys.0.insert(key, bytes);
+            keys.0.insert(key, Arc::new(bytes));
         }
         Ok(keys)
     }
 
     /// Adds a key, or replaces its value.
-    pub fn set(&mut self, key: &str, value: &Value) {
-        let stored = |kind: Kind, bytes: &[u8]| [&(kind as u32).to_le_bytes(), bytes].concat();
+    pub fn set(&mut self, key: &str, value: &Value) -> Result<()> {
         let bytes = match value {
             Value::Int(int) => {
                 let (kind, width) = int_kind(key, *int);
-                stored(kind, &int.to_le_bytes()[..width])
+                stored(kind, int.to_le_bytes().into_iter().take(width))
             }
-            Value::Float(float) => stored(Kind::F32, &(*float as f32).to_le_bytes()),
-            Value::Bool(flag) => stored(Kind::Bool, &[u8::from(*flag)]),
-            Value::Text(text) => stored(Kind::Text, &with_len(text).collect::<Vec<_>>()),
-            Value::Array(array) => stored(Kind::Array, &elements(array)),
+            Value::Float(float) => stored(Kind::F32, (*float as f32).to_le_bytes()),
+            Value::Bool(flag) => stored(Kind::Bool, [u8::from(*flag)]),
+            Value::Text(text) => stored(Kind::Text, with_len(text)),
+            Value::Array(array) => stored_array(array),
         };
-        self.0.insert(key.to_owned(), bytes);
+        self.0.insert(key.to_owned(), Arc::new(bytes?));
+        Ok(())
     }
 
     pub fn remove(&mut self, key: &str) {
@@ -79,7 +83,7 @@ impl Keys {
 
     /// Keeps those elements of an array of numbers that are marked. It must have as many as there are marks.
     pub fn keep_elements(&mut self, key: &str, marks: &[bool]) {
-        let Some(bytes) = self.0.get_mut(key) else { return };
+        let Some(bytes) = self.0.get_mut(key).map(Arc::make_mut) else { return };
         let elements = bytes.split_off(ARRAY_HEAD);
         let kept = elements.chunks(elements.len() / marks.len()).zip(marks).filter(|(_, mark)| **mark);
         bytes[ARRAY_HEAD - 8..].copy_from_slice(&(kept.clone().count() as u64).to_le_bytes());
@@ -113,18 +117,27 @@ pub(super) fn with_len(text: &[u8]) -> impl Iterator<Item = u8> {
     (text.len() as u64).to_le_bytes().into_iter().chain(text.iter().copied())
 }
 
-fn elements(array: &Array) -> Vec<u8> {
-    let (kind, len, bytes) = match array {
-        Array::Bytes(bytes) => (Kind::U8, bytes.len(), bytes.clone()),
+fn stored(kind: Kind, bytes: impl IntoIterator<Item = u8>) -> Result<Vec<u8>> {
+    try_collect((kind as u32).to_le_bytes().into_iter().chain(bytes), PURPOSE)
+}
+
+fn stored_array(array: &Array) -> Result<Vec<u8>> {
+    fn of(kind: Kind, len: usize, bytes: impl Iterator<Item = u8>) -> Result<Vec<u8>> {
+        stored(
+            Kind::Array,
+            (kind as u32).to_le_bytes().into_iter().chain((len as u64).to_le_bytes()).chain(bytes),
+        )
+    }
+    match array {
+        Array::Bytes(bytes) => of(Kind::U8, bytes.len(), bytes.iter().copied()),
         Array::Ints(ints) if ints.iter().all(|&int| i32::try_from(int).is_ok()) => {
-            (Kind::I32, ints.len(), ints.iter().flat_map(|&int| (int as i32).to_le_bytes()).collect())
+            of(Kind::I32, ints.len(), ints.iter().flat_map(|&int| (int as i32).to_le_bytes()))
         }
-        Array::Ints(ints) => (Kind::I64, ints.len(), ints.iter().flat_map(|int| int.to_le_bytes()).collect()),
+        Array::Ints(ints) => of(Kind::I64, ints.len(), ints.iter().flat_map(|int| int.to_le_bytes())),
         Array::Floats(floats) => {
-            (Kind::F32, floats.len(), floats.iter().flat_map(|float| float.to_le_bytes()).collect())
+            of(Kind::F32, floats.len(), floats.iter().flat_map(|float| float.to_le_bytes()))
         }
-        Array::Bools(flags) => (Kind::Bool, flags.len(), flags.iter().map(|&flag| flag.into()).collect()),
-        Array::Texts(texts) => (Kind::Text, texts.len(), texts.iter().flat_map(with_len).collect()),
-    };
-    [&(kind as u32).to_le_bytes()[..], &(len as u64).to_le_bytes(), &bytes].concat()
+        Array::Bools(flags) => of(Kind::Bool, flags.len(), flags.iter().map(|&flag| flag.into())),
+        Array::Texts(texts) => of(Kind::Text, texts.len(), texts.iter().flat_map(with_len)),
+    }
 }

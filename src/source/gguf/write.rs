@@ -1,10 +1,14 @@
 //! The header of a new GGUF file.
 
-use super::keys::{Keys, with_len};
+use super::keys::{Keys, PURPOSE, with_len};
 use super::{DEFAULT_ALIGNMENT, MAGIC};
+use crate::error::Result;
+use crate::os::grow::Grow;
 use crate::quant::TensorType;
 
 const VERSION: u32 = 3;
+/// Of a tensor, without its name.
+const MAX_ENTRY_BYTES: usize = 56;
 
 /// Tensors follow the header in the order given. The header and each tensor are padded to this.
 pub const ALIGNMENT: usize = DEFAULT_ALIGNMENT as usize;
@@ -13,19 +17,20 @@ pub const ALIGNMENT: usize = DEFAULT_ALIGNMENT as usize;
 pub fn header<'a>(
     mut keys: Keys,
     tensors: impl ExactSizeIterator<Item = (&'a str, TensorType, [usize; 4])>,
-) -> Vec<u8> {
+) -> Result<Vec<u8>> {
     if keys.u32("general.alignment") != Some(DEFAULT_ALIGNMENT) {
         keys.remove("general.alignment");
     }
     let mut out = [MAGIC, VERSION.to_le_bytes()].concat();
     out.extend([tensors.len(), keys.iter().len()].into_iter().flat_map(|count| (count as u64).to_le_bytes()));
     for (key, value) in keys.iter() {
-        out.extend(with_len(key.as_bytes()));
-        out.extend(value);
+        out.try_extend(with_len(key.as_bytes()), PURPOSE)?;
+        out.try_append(value, PURPOSE)?;
     }
     let mut offset = 0;
     for (name, ty, dims) in tensors {
         let rank = dims.iter().rposition(|&dim| dim != 1).unwrap_or(0) + 1;
+        out.make_room(name.len() + MAX_ENTRY_BYTES + ALIGNMENT, PURPOSE)?;
         out.extend(with_len(name.as_bytes()));
         out.extend((rank as u32).to_le_bytes());
         out.extend(dims[..rank].iter().flat_map(|&dim| (dim as u64).to_le_bytes()));
@@ -34,5 +39,5 @@ pub fn header<'a>(
         offset += ty.row_bytes(dims.iter().product()).next_multiple_of(ALIGNMENT);
     }
     out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
-    out
+    Ok(out)
 }

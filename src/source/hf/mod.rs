@@ -69,7 +69,7 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
         reranker::describe(&mut source)?;
     }
     modules.describe(is_reranker, &mut source)?;
-    source.origin = Origin::Folder(Keys::of(&source.metadata));
+    source.origin = Origin::Folder(Keys::of(&source.metadata)?);
     Ok(source)
 }
 
