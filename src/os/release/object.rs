@@ -43,10 +43,9 @@ pub struct Object {
 impl Object {
     /// The object that holds this code, and all others.
     pub fn all() -> Option<(Self, Vec<Self>)> {
-        let (here, mut ours, mut objects) = (Self::all as fn() -> _ as usize, 0..0, Vec::new());
-        loaded::each(|info| {
-            ours = Some(span(info)).filter(|span| span.contains(&here)).unwrap_or(ours.clone())
-        });
+        let (here, mut spans, mut objects) = (Self::all as fn() -> _ as usize, Vec::new(), Vec::new());
+        loaded::each(|info| spans.push(span(info)));
+        let ours = spans.into_iter().find(|span| span.contains(&here))?;
         loaded::each(|info| objects.extend(Tables::of(info).map(|tables| tables.describe(&ours))));
         let index = objects.iter().position(|object| object.span == ours)?;
         Some((objects.remove(index), objects))
@@ -96,6 +95,7 @@ fn span(info: &dl_phdr_info) -> Range<usize> {
 /// An object's dynamic section. The loader has used all that it points to, and keeps that mapped.
 struct Tables<'a> {
     info: &'a dl_phdr_info,
+    span: Range<usize>,
     /// Tags and values.
     entries: &'a [[usize; 2]],
 }
@@ -115,7 +115,7 @@ impl<'a> Tables<'a> {
         let all: &[[usize; 2]] = unsafe {
             std::slice::from_raw_parts(section.start as _, section.len() / size_of::<[usize; 2]>())
         };
-        Some(Self { info, entries: all.split(|&[tag, _]| tag == 0).next()? })
+        Some(Self { info, span: span(info), entries: all.split(|&[tag, _]| tag == 0).next()? })
     }
 
     fn describe(&self, ours: &Range<usize>) -> Object {
@@ -126,7 +126,7 @@ impl<'a> Tables<'a> {
             self.relocations().take_while(|_| calls_us).filter_map(|relocation| self.import(relocation));
         Object {
             name: loaded::name(self.info),
-            span: span(self.info),
+            span: self.span.clone(),
             soname: text(SONAME).next(),
             needed: text(NEEDED).collect(),
             folders: text(RUNPATH).chain(text(RPATH)).next().unwrap_or_default(),
@@ -145,7 +145,10 @@ impl<'a> Tables<'a> {
     /// glibc makes these addresses absolute on most machines, but not on RISC-V, and musl never does.
     fn table<T>(&self, tag: usize) -> Option<*const T> {
         let (base, address) = (self.info.dlpi_addr as usize, self.values(tag).next()?);
-        Some(if span(self.info).contains(&address) { address } else { base.wrapping_add(address) } as _)
+        let table =
+            [address, base.wrapping_add(address)].into_iter().find(|table| self.span.contains(table))?;
+        // An empty table may have any address.
+        Some(table as *const T).filter(|table| table.is_aligned())
     }
 
     fn string(&self, offset: usize) -> Option<&'a CStr> {
@@ -170,8 +173,9 @@ impl<'a> Tables<'a> {
     /// The address that a reference has been given, or 0 if its place cannot hold one.
     fn target(&self, relocation: &Relocation) -> usize {
         let place = (self.info.dlpi_addr as usize).wrapping_add(relocation.offset) as *const AtomicUsize;
+        let holds_one = place.is_aligned() && self.span.contains(&place.addr());
         // SAFETY: the loader writes there, so the page is mapped, and an aligned word does not leave its page.
-        if place.is_aligned() { unsafe { (*place).load(Relaxed) } } else { 0 }
+        if holds_one { unsafe { (*place).load(Relaxed) } } else { 0 }
     }
 
     fn import(&self, relocation: &Relocation) -> Option<&'a CStr> {
