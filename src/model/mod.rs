@@ -25,7 +25,7 @@ pub use runner::{Input, Pass, Runner, Surroundings};
 use crate::error::Result;
 use crate::exec::{Footprint, Placement, Weights};
 use crate::source::{Array, Kept, Metadata, Source, TensorInfo, Value};
-use crate::vocab::Vocab;
+use crate::vocab::{self, Vocab};
 use blocks::Network;
 use loader::Loader;
 
@@ -79,10 +79,9 @@ impl Model {
         let architecture = source.metadata.require::<&str>("general.architecture")?.to_owned();
         let family = if options.vocab_only { None } else { Some(families::find(&architecture)?) };
         let vocab = Arc::new(Vocab::load(&source.metadata)?);
-        for table in ["tokens", "merges", "scores", "token_type"].map(|name| format!("tokenizer.ggml.{name}"))
-        {
-            if source.metadata.value(&table).is_some() {
-                source.metadata.set(&table, Value::Array(Array::Bytes(Vec::new())));
+        for table in vocab::TABLES {
+            if source.metadata.value(table).is_some() {
+                source.metadata.set(table, Value::Array(Array::Bytes(Vec::new())));
             }
         }
 

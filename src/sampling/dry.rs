@@ -60,7 +60,7 @@ impl Breakers {
         }
         let mut tails = HashMap::default();
         for token in 0..vocab.len() as i32 {
-            let word = vocab.detokenize(&[token], false, true);
+            let word = vocab.detokenize(&[token], false, true)?;
             for text in texts.iter().filter(|text| word.contains(&text[0])) {
                 if word.windows(text.len()).any(|part| part == *text) {
                     breakers.add(token, &[])?;

@@ -50,14 +50,14 @@ const BYTE_LEVEL_END: usize = 0x144;
 
 /// The character that byte-level BPE writes for each byte: its own if that is visible, else the next free one
 /// from U+0100.
-pub const BYTE_LEVEL: [u16; 256] = {
-    let mut table = [0; 256];
+pub const BYTE_LEVEL: [char; 256] = {
+    let mut table = ['\0'; 256];
     let (mut byte, mut spare) = (0, 0x100);
     while byte < 256 {
         if matches!(byte, 0x21..=0x7E | 0xA1..=0xAC | 0xAE..=0xFF) {
-            table[byte] = byte as u16;
+            table[byte] = byte as u8 as char;
         } else {
-            table[byte] = spare;
+            table[byte] = char::from_u32(spare).unwrap();
             spare += 1;
         }
         byte += 1;
@@ -103,10 +103,7 @@ mod tests {
 
     #[test]
     fn byte_level_is_gpt2s_and_can_be_undone() {
-        assert_eq!(
-            [b' ', b'\n', b'a'].map(|byte| u32::from(BYTE_LEVEL[byte as usize])),
-            ['Ġ', 'Ċ', 'a'].map(u32::from)
-        );
+        assert_eq!([b' ', b'\n', b'a'].map(|byte| BYTE_LEVEL[byte as usize]), ['Ġ', 'Ċ', 'a']);
         assert!((0..=255).all(|byte| from_byte_level(BYTE_LEVEL[byte as usize].into()) == Some(byte)));
         assert_eq!(from_byte_level(' '.into()), None);
     }

@@ -1,15 +1,14 @@
 //! From tokens to text.
 
-use std::io::Write;
-
 use memchr::memmem::Finder;
 
 use super::bytes::{self, SPACE_MARK};
-use super::settings::{Kind, Settings};
+use super::settings::{Kind, Prefix, Settings};
 use super::split::names::Habits;
 use super::tokens::{Attributes, Tokens};
-use super::{Vocab, unicode};
+use super::{VOCABULARY, Vocab, unicode};
 use crate::error::Result;
+use crate::os::grow::{Grow, try_collect};
 
 /// The bytes that each token stands for.
 #[derive(Default)]
@@ -23,28 +22,31 @@ impl Pieces {
     pub fn new(settings: &Settings, tokens: &Tokens) -> Result<Self> {
         let space_mark = Finder::new(SPACE_MARK);
         let marks_spaces = settings.kind != Kind::Bpe || settings.pre.has(Habits::MARKS_SPACES);
-        let mut starts = Vec::with_capacity(tokens.len() + 1);
-        let mut bytes = Vec::new();
-        starts.push(0);
+        let (mut bytes, mut starts) = (Vec::new(), vec![0]);
+        starts.make_room(tokens.len(), VOCABULARY)?;
+        // No piece is longer than its token's text, but those for tests.
+        bytes.make_room(tokens.iter().map(|(_, text)| text.len()).sum(), VOCABULARY)?;
         for (id, text) in tokens.iter() {
             let is = |attributes| tokens.attributes(id).intersects(attributes);
             match settings.kind {
-                Kind::Test => write!(bytes, "{id:x}")?,
+                Kind::Test => bytes.try_append(format!("{id:x}").as_bytes(), VOCABULARY)?,
                 Kind::Rwkv => bytes::unescape_into(text, &mut bytes),
                 Kind::Plamo2 | Kind::Plamo3 => match bytes::parse_byte_name(text) {
                     Some(byte) if is(Attributes::BYTE) => bytes.push(byte),
                     _ => bytes.extend_from_slice(text),
                 },
+                Kind::WordPiece if is(Attributes::USER_DEFINED) => {
+                    bytes::replace_into(text, &space_mark, b" ", &mut bytes)?
+                }
                 _ if is(Attributes::NAMED) => bytes.extend_from_slice(text),
                 _ if is(Attributes::BYTE) => bytes.extend(bytes::parse_byte_name(text)),
                 _ if !is(Attributes::NORMAL) => {}
                 _ if settings.pre.has(Habits::SPEECH) => bytes.extend_from_slice(text),
                 _ if marks_spaces => bytes::replace_into(text, &space_mark, b" ", &mut bytes)?,
-                _ => decode_byte_level(text, &mut bytes)?,
+                _ => decode_byte_level(text, &mut bytes),
             }
             starts.push(bytes.len() as u32);
         }
-        bytes.shrink_to_fit();
         Ok(Self { bytes, starts })
     }
 
@@ -57,20 +59,16 @@ impl Pieces {
     }
 }
 
-/// A character that stands for no byte gets llama.cpp's marker, which quotes the whole token.
-fn decode_byte_level(text: &[u8], output: &mut Vec<u8>) -> Result<()> {
-    for code in unicode::code_points(text) {
-        if let Some(byte) = bytes::from_byte_level(code) {
-            output.push(byte);
-            continue;
-        }
-        ensure!(output.len() < 1 << 28, "the vocabulary's tokens are not byte-level BPE");
-        output.extend_from_slice(b"[UNK_BYTE_0x");
-        unicode::utf8(code).try_for_each(|byte| write!(output, "{byte:02x}"))?;
+/// A token with a character that stands for no byte is plain text.
+fn decode_byte_level(text: &[u8], output: &mut Vec<u8>) {
+    let start = output.len();
+    if unicode::code_points(text)
+        .try_for_each(|code| bytes::from_byte_level(code).map(|byte| output.push(byte)))
+        .is_none()
+    {
+        output.truncate(start);
         output.extend_from_slice(text);
-        output.push(b']');
     }
-    Ok(())
 }
 
 impl Vocab {
@@ -84,11 +82,12 @@ impl Vocab {
     }
 
     /// `remove_special` undoes [`Vocab::tokenize`]'s `add_special`; `special` spells out control tokens.
-    pub fn detokenize(&self, tokens: &[i32], remove_special: bool, special: bool) -> Vec<u8> {
-        let mut text: Vec<u8> = self.render_all(tokens, remove_special, special).flatten().copied().collect();
+    pub fn detokenize(&self, tokens: &[i32], remove_special: bool, special: bool) -> Result<Vec<u8>> {
+        let mut text =
+            try_collect(self.render_all(tokens, remove_special, special).flatten().copied(), "a text")?;
         let len = self.tidy(&mut text);
         text.truncate(len);
-        text
+        Ok(text)
     }
 
     /// Detokenizes without allocating. Returns the length of the text, or else the size that `output` needs.
@@ -116,26 +115,22 @@ impl Vocab {
         remove_special: bool,
         special: bool,
     ) -> impl Iterator<Item = &[u8]> + Clone {
-        let mut strip_first = self.settings.space_prefix;
-        if remove_special && self.adds_bos() && tokens.first() == self.specials.bos.as_ref() {
-            tokens.split_off_first();
-            strip_first = false;
-        }
-        if remove_special && self.adds_eos() && tokens.last() == self.specials.eos.as_ref() {
-            tokens.split_off_last();
+        if remove_special {
+            tokens = tokens.strip_prefix(self.opening.as_slice()).unwrap_or(tokens);
+            tokens = tokens.strip_suffix(self.closing.as_slice()).unwrap_or(tokens);
         }
         let is_shown = |&token: &i32| special || !self.is_hidden(token);
-        let first_shown = if self.settings.leading_space { tokens.iter().position(is_shown) } else { None };
-        tokens.iter().enumerate().map(move |(index, &token)| {
-            let strip = strip_first && index == 0 || first_shown == Some(index);
-            self.render(token, strip.into(), special)
-        })
+        let prefixed =
+            if self.settings.prefix == Prefix::Never { None } else { tokens.iter().position(is_shown) };
+        let strip = move |index| usize::from(prefixed == Some(index));
+        tokens.iter().enumerate().map(move |(index, &token)| self.render(token, strip(index), special))
     }
 }
 
 /// Closes up the spaces that a word-splitting tokenizer puts before punctuation. Returns the new length.
 fn clean_spaces(text: &mut [u8]) -> usize {
-    const PASSES: [&[&str]; 3] = [&[" ?", " !", " .", " ,"], &[" ' "], &[" 's", " 'm", " 're", " 've"]];
+    const PASSES: [&[&str]; 3] =
+        [&[" ?", " !", " .", " ,"], &[" ' "], &[" n't", " 's", " 'm", " 're", " 've"]];
     PASSES.iter().fold(text.len(), |len, patterns| {
         let (mut read, mut written) = (0, 0);
         while read < len {

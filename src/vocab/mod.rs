@@ -10,27 +10,32 @@ mod partition;
 mod settings;
 mod special;
 mod split;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tokens;
 mod trie;
 mod unicode;
 
+pub use encode::pipeline::{Description, keys as pipeline_keys};
 pub use settings::Kind;
 pub use special::Specials;
 pub use split::names::all as pre_tokenizers;
+pub use split::regexes;
+pub(crate) use table::{Table, make_room_in, table_for};
 pub use tokens::Attributes;
 
 use std::any::Any;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Result, Within};
 use crate::os::global::Global;
-use crate::os::grow::Grow;
+use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
 use detokenize::Pieces;
 use encode::Encoder;
+use encode::pipeline::Pipeline;
 use partition::{Fragment, Partitioner};
 use settings::Settings;
 use tokens::Tokens;
@@ -41,8 +46,19 @@ pub const MAX_TEXT_LEN: usize = 1 << 29;
 /// Sixteen times the largest vocabulary known.
 const MAX_TOKENS: usize = 1 << 22;
 
+/// The keys that are large, and of no more use once the vocabulary is loaded.
+pub const TABLES: [&str; 6] = [
+    "tokenizer.ggml.tokens",
+    "tokenizer.ggml.merges",
+    "tokenizer.ggml.scores",
+    "tokenizer.ggml.token_type",
+    pipeline_keys::VOCABULARY,
+    pipeline_keys::MERGES,
+];
+
 /// What an error says that a buffer of the tokenizers was for.
 const TOKENIZING: &str = "tokenizing";
+const VOCABULARY: &str = "the vocabulary";
 
 #[derive(Default)]
 pub struct Vocab {
@@ -52,6 +68,10 @@ pub struct Vocab {
     tokens: Tokens,
     pieces: Pieces,
     specials: Specials,
+    /// What `add_special` puts before a text, and after it.
+    opening: Vec<i32>,
+    closing: Vec<i32>,
+    /// In ascending order.
     end_of_generation: Vec<i32>,
     suppressed: Vec<i32>,
     partitioner: Partitioner,
@@ -68,28 +88,75 @@ impl Vocab {
             let len = metadata.get(&format!("{architecture}.vocab_size"))?.unwrap_or(0);
             return Ok(Self { len: checked_len(len)?, ..Self::default() });
         }
-        let mut tokens = Tokens::read(metadata)?;
-        let encoder = Encoder::new(metadata, &settings, &mut tokens)?;
+        let mut vocab = Self { tokens: Tokens::read(metadata)?, settings, ..Self::default() };
+        match metadata.get(pipeline_keys::DESCRIPTION)? {
+            Some(text) => vocab
+                .load_pipeline(Description::parse(text).within(|| pipeline_keys::DESCRIPTION)?, metadata)?,
+            None => vocab.load_tokenizer(metadata)?,
+        }
+        vocab.frame_with_roles();
+        let suppressed = tokens::numbers(metadata, "tokenizer.ggml.suppress_tokens", |id| id as i64)?;
+        vocab.suppressed = vocab.tokens_among(&suppressed.unwrap_or_default())?;
+        vocab.pieces = Pieces::new(&vocab.settings, &vocab.tokens)?;
+        vocab.len = vocab.tokens.len();
+        Ok(vocab)
+    }
 
-        let mut specials = Specials::defaults(&settings, &tokens);
-        specials.newline = encoder.newline(&tokens, specials.unknown)?.or(specials.pad);
-        specials.read(metadata, &mut tokens)?;
-        let end_of_generation = special::end_of_generation(&specials, &settings, &mut tokens);
-        special::mark_space_eaters(metadata, &mut tokens)?;
+    /// From the usual keys, with what llama.cpp assumes where they are silent.
+    fn load_tokenizer(&mut self, metadata: &Metadata) -> Result<()> {
+        self.encoder = Encoder::new(metadata, &self.settings, &mut self.tokens)?;
+        self.specials = Specials::defaults(&self.settings, &self.tokens);
+        self.load_roles(metadata)?;
+        special::mark_space_eaters(metadata, &mut self.tokens)?;
+        let named = self.tokens.with(Attributes::NAMED);
+        self.partitioner =
+            Partitioner::new(named.filter(|&(id, _)| !self.encoder.is_ordinary(id, &self.tokens)))?;
+        Ok(())
+    }
 
-        let suppressed: Vec<i64> = metadata.get("tokenizer.ggml.suppress_tokens")?.unwrap_or_default();
-        Ok(Self {
-            len: tokens.len(),
-            pieces: Pieces::new(&settings, &tokens)?,
-            suppressed: suppressed.into_iter().filter_map(|id| tokens.checked(id)).collect(),
-            partitioner: Partitioner::new(&tokens),
-            settings,
-            tokens,
-            specials,
-            end_of_generation,
-            encoder,
-            grammar_index: Global::new(None),
-        })
+    fn load_pipeline(&mut self, description: Description, metadata: &Metadata) -> Result<()> {
+        self.opening = self.tokens_among(&description.opening)?;
+        self.closing = self.tokens_among(&description.closing)?;
+        let ends = self.tokens_among(&description.ends)?;
+        let (pipeline, partitioner) = Pipeline::load(description, metadata, &mut self.tokens)?;
+        (self.encoder, self.partitioner) = (Encoder::Pipeline(pipeline.into()), partitioner);
+        self.load_roles(metadata)?;
+        // Programs expect some token, also of a tokenizer that drops newlines.
+        self.specials.newline = self.specials.newline.or(self.specials.pad);
+        self.end_of_generation.try_append(&ends, VOCABULARY)?;
+        self.end_of_generation.sort_unstable();
+        Ok(())
+    }
+
+    fn load_roles(&mut self, metadata: &Metadata) -> Result<()> {
+        let Self { settings, tokens, specials, encoder, .. } = self;
+        specials.newline = encoder.newline(settings.kind, tokens, specials.unknown)?.or(specials.pad);
+        specials.read(metadata, tokens)?;
+        self.end_of_generation = special::end_of_generation(specials, settings, tokens);
+        Ok(())
+    }
+
+    /// Each side of the frame is the token of a role, unless a pipeline has given it several.
+    fn frame_with_roles(&mut self) {
+        let Specials { bos, eos, sep, .. } = self.specials;
+        let sides = match self.kind() {
+            Kind::Rwkv | Kind::Test => [(false, None, ""); 2],
+            // Old files of BERT say nothing of its frame, or deny it.
+            Kind::WordPiece if !self.settings.has_pipeline => [(true, bos, "BOS"), (true, sep, "separator")],
+            _ => [(self.adds_bos(), bos, "BOS"), (self.adds_eos(), eos, "EOS")],
+        };
+        for (side, (wanted, token, name)) in [&mut self.opening, &mut self.closing].into_iter().zip(sides) {
+            match token {
+                _ if !wanted => side.clear(),
+                _ if !side.is_empty() => {}
+                Some(token) => side.push(token),
+                None => log_warn!("the model asks for a {name} token around its text but has none"),
+            }
+        }
+    }
+
+    fn tokens_among(&self, ids: &[i64]) -> Result<Vec<i32>> {
+        try_collect(ids.iter().filter_map(|&id| self.tokens.checked(id)), VOCABULARY)
     }
 
     pub fn len(&self) -> usize {
@@ -148,7 +215,7 @@ impl Vocab {
     }
 
     pub fn is_eog(&self, token: i32) -> bool {
-        self.end_of_generation.contains(&token)
+        self.end_of_generation.binary_search(&token).is_ok()
     }
 
     pub fn is_control(&self, token: i32) -> bool {
@@ -163,41 +230,28 @@ impl Vocab {
     /// `add_special` frames the text as the model expects. `parse_special` reads the names of control tokens
     /// as those tokens. The text has at most [`MAX_TEXT_LEN`] bytes.
     pub fn tokenize(&self, text: &[u8], add_special: bool, parse_special: bool) -> Result<Vec<i32>> {
-        let (opening, closing) = if add_special { self.frame() } else { (None, None) };
-        let mut session = encode::Session::new(&self.tokens, self.specials.unknown);
-        session.output.extend(opening);
-        for (index, fragment) in self.partitioner.split(text, &self.tokens, parse_special)?.enumerate() {
+        let (opening, closing) =
+            if add_special { (&*self.opening, &*self.closing) } else { Default::default() };
+        let mut session = encode::Session::new(&self.tokens, self.specials.unknown, parse_special);
+        session.output.try_append(opening, TOKENIZING)?;
+        for fragment in self.partitioner.split(text, &self.tokens, parse_special) {
             match fragment {
                 Fragment::Token(token) => session.output.try_push(token, TOKENIZING)?,
-                Fragment::Text(text) => self.encoder.encode(text, index == 0, &mut session)?,
+                Fragment::Text(range) => {
+                    self.encoder.encode(&text[range.clone()], range.start == 0, &mut session)?
+                }
             }
         }
         let mut output = session.finish();
-        if opening.is_some() && output.get(1) == opening.as_ref() {
+        if !opening.is_empty() && output[opening.len()..].starts_with(opening) {
             log_warn!("the text begins with the BOS token and the model adds one, so it now has two");
         }
-        output.try_extend(closing, TOKENIZING).map(|()| output)
-    }
-
-    /// The tokens that open and close a text.
-    fn frame(&self) -> (Option<i32>, Option<i32>) {
-        let wanted = |wanted: bool, token: Option<i32>, name: &str| {
-            if wanted && token.is_none() {
-                log_warn!("the model asks for a {name} token around its text but has none");
-            }
-            token.filter(|_| wanted)
-        };
-        let Specials { bos, eos, sep, .. } = self.specials;
-        match self.kind() {
-            Kind::None | Kind::Rwkv | Kind::Test => (None, None),
-            Kind::WordPiece => (wanted(true, bos, "BOS"), wanted(true, sep, "separator")),
-            _ => (wanted(self.adds_bos(), bos, "BOS"), wanted(self.adds_eos(), eos, "EOS")),
-        }
+        output.try_append(closing, TOKENIZING).map(|()| output)
     }
 }
 
 /// A number of tokens that a vocabulary may have.
-fn checked_len(len: usize) -> Result<usize> {
+pub(crate) fn checked_len(len: usize) -> Result<usize> {
     ensure!(len <= MAX_TOKENS, "a vocabulary of {len} tokens is beyond the limit of {MAX_TOKENS}");
     Ok(len)
 }

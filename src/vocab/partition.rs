@@ -1,107 +1,82 @@
-//! Cuts text at the tokens that are found by name. Where names overlap, the longer wins, then the lower id,
-//! then the one further left.
+//! Cuts text at the tokens that are found by name. Where names overlap, the leftmost wins, then the longest.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::iter::repeat_n;
 use std::ops::Range;
 
-use super::TOKENIZING;
 use super::tokens::{Attributes, Tokens};
 use super::trie::Trie;
+use super::unicode::{first_char, last_char};
 use crate::error::Result;
-use crate::os::grow::{Grow, try_collect};
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fragment<'a> {
+pub enum Fragment {
     Token(i32),
     /// Never empty.
-    Text(&'a [u8]),
+    Text(Range<usize>),
 }
 
 #[derive(Default)]
 pub struct Partitioner {
-    all: Names,
-    /// Those that count even when the caller wants control tokens read as text.
-    user_defined: Names,
-}
-
-impl Partitioner {
-    pub fn new(tokens: &Tokens) -> Self {
-        let visible = |&(id, _): &(i32, _)| !tokens.attributes(id).intersects(Attributes::HIDDEN);
-        Self {
-            all: Names::new(tokens.with(Attributes::NAMED)),
-            user_defined: Names::new(tokens.with(Attributes::USER_DEFINED).filter(visible)),
-        }
-    }
-
-    pub fn split<'a>(
-        &self,
-        text: &'a [u8],
-        tokens: &Tokens,
-        parse_special: bool,
-    ) -> Result<impl Iterator<Item = Fragment<'a>>> {
-        let names = if parse_special { &self.all } else { &self.user_defined };
-        let found = names.find_in(text, tokens)?.into_iter().map(|(span, token)| (span, Some(token)));
-        let mut done = 0;
-        Ok(found.chain([(text.len()..text.len(), None)]).flat_map(move |(span, token)| {
-            let before = &text[std::mem::replace(&mut done, span.end)..span.start];
-            (!before.is_empty())
-                .then_some(Fragment::Text(before))
-                .into_iter()
-                .chain(token.map(Fragment::Token))
-        }))
-    }
-}
-
-#[derive(Default)]
-struct Names {
-    trie: Trie,
+    names: Trie,
     /// The bytes with which a name begins, as a bit set.
     initials: [u64; 4],
 }
 
-impl Names {
-    fn new<'a>(entries: impl Iterator<Item = (i32, &'a [u8])>) -> Self {
-        let trie = Trie::new(entries);
+impl Partitioner {
+    pub fn new<'a>(names: impl Iterator<Item = (i32, &'a [u8])>) -> Result<Self> {
+        let names = Trie::new(names)?;
         let mut initials = [0; 4];
-        for byte in (0..=255).filter(|&byte| trie.walk(&[byte]).next().is_some()) {
+        for byte in (0..=255).filter(|&byte| names.walk(&[byte]).next().is_some()) {
             initials[usize::from(byte / 64)] |= 1 << (byte % 64);
         }
-        Self { trie, initials }
+        Ok(Self { names, initials })
     }
 
-    /// The tokens in order, each with the bytes that it swallows.
-    fn find_in(&self, text: &[u8], tokens: &Tokens) -> Result<Vec<(Range<usize>, i32)>> {
-        let candidate = |span: Range<usize>| {
-            let (token, len) = self.trie.longest_prefix(&text[span.clone()])?;
-            Some((len, Reverse(token), Reverse(span.start)))
+    /// Without `parse_special` the names of control tokens stay text.
+    pub fn split(&self, text: &[u8], tokens: &Tokens, parse_special: bool) -> impl Iterator<Item = Fragment> {
+        let counts = move |(name, token): &(Range<usize>, i32)| {
+            let attributes = tokens.attributes(*token);
+            let beside = || last_char(&text[..name.start]).into_iter().chain(first_char(&text[name.end..]));
+            (parse_special || !attributes.intersects(Attributes::HIDDEN))
+                && !(attributes.contains(Attributes::SINGLE_WORD)
+                    && beside().any(regex_syntax::is_word_character))
         };
-        let may_start = |&at: &usize| self.initials[usize::from(text[at] / 64)] >> (text[at] % 64) & 1 == 1;
-        let starts = (0..text.len()).filter(may_start);
-        let candidates = starts.filter_map(|at| candidate(at..text.len()));
-        let mut candidates = BinaryHeap::from(try_collect(candidates, TOKENIZING)?);
+        let found = self.find_names(text).filter(counts).map(|(name, token)| (name, Some(token)));
+        let mut done = 0;
+        found.chain([(text.len()..text.len(), None)]).flat_map(
+            move |(Range { mut start, mut end }, token)| {
+                let attributes = token.map(|token| tokens.attributes(token)).unwrap_or_default();
+                let space_len =
+                    |char: Option<char>| char.filter(|char| char.is_whitespace()).map(char::len_utf8);
+                if attributes.contains(Attributes::STRIP_LEFT) {
+                    while let Some(len) = space_len(text.get(done..start).and_then(last_char)) {
+                        start -= len;
+                    }
+                }
+                if attributes.contains(Attributes::STRIP_RIGHT) {
+                    // A name may lie in the white space that the one before it swallowed.
+                    end = end.max(done);
+                    while let Some(len) = space_len(first_char(&text[end..])) {
+                        end += len;
+                    }
+                }
+                let before = std::mem::replace(&mut done, end)..start;
+                (!before.is_empty())
+                    .then_some(Fragment::Text(before))
+                    .into_iter()
+                    .chain(token.map(Fragment::Token))
+            },
+        )
+    }
 
-        let mut taken =
-            try_collect(repeat_n(false, if candidates.is_empty() { 0 } else { text.len() }), TOKENIZING)?;
-        let mut found = Vec::new();
-        while let Some((len, Reverse(token), Reverse(start))) = candidates.pop() {
-            let mut span = start..start + len;
-            if let Some(room) = taken[span.clone()].iter().position(|&taken| taken) {
-                candidates.extend(candidate(start..start + room));
-                continue;
-            }
-            let is_free_space = |&at: &usize| !taken[at] && matches!(text[at], b' ' | b'\t'..=b'\r');
-            if tokens.attributes(token).contains(Attributes::STRIP_LEFT) {
-                span.start -= (0..span.start).rev().take_while(is_free_space).count();
-            }
-            if tokens.attributes(token).contains(Attributes::STRIP_RIGHT) {
-                span.end += (span.end..text.len()).take_while(is_free_space).count();
-            }
-            taken[span.clone()].fill(true);
-            found.try_push((span, token), TOKENIZING)?;
-        }
-        found.sort_unstable_by_key(|(span, _)| span.start);
-        Ok(found)
+    fn find_names(&self, text: &[u8]) -> impl Iterator<Item = (Range<usize>, i32)> {
+        let may_start = |&at: &usize| self.initials[usize::from(text[at] / 64)] >> (text[at] % 64) & 1 == 1;
+        let mut from = if self.initials == [0; 4] { text.len() } else { 0 };
+        std::iter::from_fn(move || {
+            let name_at =
+                |at| self.names.longest_prefix(&text[at..]).map(|(token, len)| (at..at + len, token));
+            let (name, token) = (from..text.len()).filter(may_start).find_map(name_at)?;
+            from = name.end;
+            Some((name, token))
+        })
     }
 }

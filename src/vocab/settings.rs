@@ -1,5 +1,7 @@
 //! Which tokenizer a model has, and its switches: the family's defaults, then what the file says.
 
+use super::bytes::SPACE_MARK;
+use super::encode::pipeline::keys;
 use super::split::names::{self, Habits, PreTokenizer};
 use crate::error::Result;
 use crate::source::Metadata;
@@ -31,18 +33,41 @@ pub enum BpeModel {
     HybridDna,
 }
 
+/// Which stretches of text between special tokens get a space in front.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Prefix {
+    #[default]
+    Never,
+    /// The first, unless it has one.
+    First,
+    /// Each that has none.
+    Lacking,
+    Each,
+}
+
+impl Prefix {
+    pub fn is_due(self, text: &[u8], is_first: bool) -> bool {
+        let lacks_one = !text.starts_with(b" ") && !text.starts_with(SPACE_MARK);
+        match self {
+            Self::Never => false,
+            Self::First => is_first && lacks_one,
+            Self::Lacking => lacks_one,
+            Self::Each => true,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Settings {
     pub kind: Kind,
     pub bpe_model: BpeModel,
     pub pre: PreTokenizer,
+    /// It takes the place of the tokenizer that the usual keys describe.
+    pub has_pipeline: bool,
     pub add_bos: bool,
     pub add_eos: bool,
     pub add_sep: bool,
-    /// A space goes before each stretch of text.
-    pub space_prefix: bool,
-    /// A space goes before the whole text, unless one is there.
-    pub leading_space: bool,
+    pub prefix: Prefix,
     pub collapse_spaces: bool,
     /// Detokenizing takes out the spaces before punctuation.
     pub clean_spaces: bool,
@@ -58,7 +83,9 @@ impl Settings {
         if kind == Kind::None {
             return Ok(Self::default());
         }
+        let has_pipeline = metadata.value(keys::DESCRIPTION).is_some();
         let pre = match (kind, bpe_model) {
+            _ if has_pipeline => PreTokenizer::default(),
             (Kind::Bpe, BpeModel::Gemma4) => names::find("gemma4")?,
             (Kind::Bpe, _) => names::find(metadata.get("tokenizer.ggml.pre")?.unwrap_or_default())?,
             _ => PreTokenizer::default(),
@@ -68,19 +95,22 @@ impl Settings {
         };
         let word_piece = kind == Kind::WordPiece;
         let sentence_piece = kind == Kind::SentencePiece;
-        let lowercase = flag("normalizer.lowercase", !pre.has(Habits::KEEPS_CASE))?;
+        let lowercase = flag(
+            "normalizer.lowercase",
+            word_piece || bpe_model == BpeModel::Whitespace && !pre.has(Habits::KEEPS_CASE),
+        )?;
         Ok(Self {
             kind,
             bpe_model,
             pre,
+            has_pipeline,
             add_bos: pre.has(Habits::NEEDS_BOS)
                 || flag("add_bos_token", sentence_piece || word_piece || pre.has(Habits::ADDS_BOS))?,
             add_eos: flag("add_eos_token", kind == Kind::Unigram)?,
             add_sep: flag("add_sep_token", word_piece || pre.has(Habits::ADDS_SEP))?,
-            space_prefix: flag("add_space_prefix", sentence_piece)?,
-            leading_space: leading_space(metadata, kind)?,
+            prefix: prefix(metadata, kind, pre)?,
             collapse_spaces: flag("remove_extra_whitespaces", false)?,
-            clean_spaces: flag("clean_spaces", word_piece || pre.has(Habits::CLEANS_SPACES))?,
+            clean_spaces: flag("clean_spaces", word_piece)?,
             compose: flag("normalizer.nfc", false)?,
             lowercase,
             strip_accents: flag("normalizer.strip_accents", lowercase)?,
@@ -108,14 +138,21 @@ fn family(model: &str) -> Result<(Kind, BpeModel)> {
     })
 }
 
-/// Only BPE heeds the scheme; the other kinds go by `add_space_prefix`.
-fn leading_space(metadata: &Metadata, kind: Kind) -> Result<bool> {
-    match metadata.get("tokenizer.ggml.metaspace.prepend_scheme")? {
-        None | Some("never") => Ok(false),
-        Some("first") => Ok(kind == Kind::Bpe),
-        Some("always") if kind != Kind::Bpe => Ok(false),
-        Some(scheme) => {
-            Err(unsupported!("this tokenizer cannot have the metaspace prepend scheme '{scheme}'"))
-        }
-    }
+/// The scheme is Metaspace's, and says more than SentencePiece's flag.
+fn prefix(metadata: &Metadata, kind: Kind, pre: PreTokenizer) -> Result<Prefix> {
+    let scheme = match metadata.get("tokenizer.ggml.metaspace.prepend_scheme")? {
+        None => None,
+        Some("never") => Some(Prefix::Never),
+        Some("first") => Some(Prefix::First),
+        Some("always") => Some(Prefix::Lacking),
+        Some(scheme) => return Err(unsupported!("unknown metaspace prepend scheme '{scheme}'")),
+    };
+    let flag = metadata.get("tokenizer.ggml.add_space_prefix")?;
+    Ok(match kind {
+        Kind::Bpe => scheme.filter(|_| pre.has(Habits::MARKS_SPACES)).unwrap_or_default(),
+        Kind::SentencePiece if flag != Some(false) => scheme.unwrap_or(Prefix::Each),
+        Kind::Unigram if flag == Some(true) => Prefix::Each,
+        Kind::WordPiece => Prefix::Each,
+        _ => Prefix::Never,
+    })
 }

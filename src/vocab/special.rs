@@ -3,8 +3,9 @@
 use super::settings::{BpeModel, Kind, Settings};
 use super::split::names::Habits;
 use super::tokens::{Attributes, Tokens};
-use super::{bytes, hash_order};
+use super::{VOCABULARY, bytes, hash_order};
 use crate::error::Result;
+use crate::os::grow::try_collect;
 use crate::source::Metadata;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,11 +91,8 @@ impl Specials {
         ];
         for (role, keys, names) in roles {
             for key in keys.iter().map(|key| format!("tokenizer.ggml.{key}_token_id")) {
-                let Some(id) = metadata.get(&key)? else { continue };
-                match tokens.checked(id) {
-                    Some(id) => *role = Some(id),
-                    None => log_warn!("ignoring {key} = {id}, which is outside the vocabulary"),
-                }
+                // An id outside the vocabulary, such as -1, is how a config says that there is no such token.
+                *role = metadata.get(&key)?.map_or(*role, |id| tokens.checked(id));
             }
             if role.is_none() {
                 *role = hash_order::first(&named(tokens, names), tokens);
@@ -102,7 +100,7 @@ impl Specials {
             }
         }
         let unused = tokens.with(Attributes::CONTROL).filter(|(_, text)| bytes::contains(text, "unused"));
-        for id in unused.map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in try_collect(unused.map(|(id, _)| id), VOCABULARY)? {
             tokens.attributes_mut(id).insert(Attributes::UNUSED);
         }
         Ok(())
@@ -140,11 +138,13 @@ pub fn end_of_generation(specials: &Specials, settings: &Settings, tokens: &mut 
     ends
 }
 
-/// GGUF has no key for tokens that swallow the white space beside them, so those models are known by name.
+/// GGUF's usual keys do not tell of tokens that swallow the white space beside them, so those models are known by name.
 pub fn mark_space_eaters(metadata: &Metadata, tokens: &mut Tokens) -> Result<()> {
     let mentions = |key, names: &[&str]| -> Result<bool> {
-        let value = metadata.get::<&[u8]>(key)?.unwrap_or_default().to_ascii_lowercase();
-        Ok(names.iter().any(|name| bytes::contains(&value, name)))
+        let value = metadata.get::<&[u8]>(key)?.unwrap_or_default();
+        Ok(names
+            .iter()
+            .any(|name| value.windows(name.len()).any(|part| part.eq_ignore_ascii_case(name.as_bytes()))))
     };
     let (eaters, side) =
         if mentions("tokenizer.ggml.pre", &["jina-v2-de", "jina-v2-es", "jina-v2-code", "mmbert"])?
@@ -154,7 +154,7 @@ pub fn mark_space_eaters(metadata: &Metadata, tokens: &mut Tokens) -> Result<()>
         } else if mentions("general.name", &["phi-3", "phi3"])? {
             let exempt = named(tokens, "<unk> <s> <|endoftext|>");
             let all = tokens.with(Attributes::NAMED).map(|(id, _)| id).chain(tokens.find("</s>"));
-            (all.filter(|id| !exempt.contains(id)).collect(), Attributes::STRIP_RIGHT)
+            (try_collect(all.filter(|id| !exempt.contains(id)), VOCABULARY)?, Attributes::STRIP_RIGHT)
         } else if mentions("general.name", &["modern-bert"])? {
             (named(tokens, "[MASK]"), Attributes::STRIP_LEFT)
         } else {

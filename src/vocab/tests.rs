@@ -70,7 +70,7 @@ fn bpe_merges_by_rank_then_from_the_left() {
     assert_eq!(cut(&vocab, "ccc"), "c,c,c");
     assert_eq!(cut(&bpe("llama3").load(), "abc"), "abc");
     assert_eq!(vocab.specials().newline, Some(9));
-    assert_eq!(vocab.detokenize(&[8, 7, 9], false, false), b"aa a\n");
+    assert_eq!(vocab.detokenize(&[8, 7, 9], false, false).unwrap(), b"aa a\n");
 }
 
 #[test]
@@ -78,8 +78,9 @@ fn sentence_piece_merges_by_score_and_falls_back_on_bytes_then_unknown() {
     let vocab = sentence_piece().load();
     assert_eq!(cut(&vocab, "abc\né"), "▁a,bc,<0x0A>,<unk>");
     assert_eq!(vocab.tokenize(b"a</s>a", true, true).unwrap(), [1, 5, 2, 5]);
-    assert_eq!(vocab.detokenize(&[5, 2, 5], false, false), b"a a");
-    assert_eq!(vocab.detokenize(&[1, 5, 2], true, true), b" a</s>");
+    assert_eq!(vocab.detokenize(&[5, 2, 5], false, false).unwrap(), b"a a");
+    assert_eq!(vocab.detokenize(&[1, 5, 2], true, true).unwrap(), b"a</s>");
+    assert_eq!(vocab.detokenize(&[1, 5], false, true).unwrap(), b"<s> a");
     assert_eq!(vocab.detokenize_into(&[5, 5], false, false, &mut [0; 2]), Err(3));
 }
 
@@ -117,13 +118,63 @@ fn dna_becomes_kmers() {
 }
 
 #[test]
-fn the_longer_of_two_overlapping_names_wins() {
-    let vocab = Keys::new("rwkv", "x,y,z,xy,yzz,<c>").typed([3, 4], USER_DEFINED).typed([5], CONTROL).load();
-    assert_eq!(cut(&vocab, "xyzzxy<c>"), "x,yzz,xy,<c>");
-    let fragments =
-        |parse| vocab.partitioner.split(b"<c>xy", &vocab.tokens, parse).unwrap().collect::<Vec<_>>();
-    assert_eq!(fragments(false), [Fragment::Text(b"<c>"), Fragment::Token(3)]);
-    assert_eq!(fragments(true), [Fragment::Token(5), Fragment::Token(3)]);
+fn of_two_overlapping_names_the_leftmost_wins_then_the_longer() {
+    let vocab = Keys::new("rwkv", "x,y,z,xy,yzz,xyx").typed(3..6, USER_DEFINED).load();
+    assert_eq!(cut(&vocab, "xyzzxyx"), "xy,z,z,xyx");
+}
+
+#[test]
+fn no_tokenizer_builds_a_control_token_from_plain_text() {
+    for (model, pre) in [("llama", ""), ("gpt2", "gpt-2"), ("gpt2", "llama3"), ("rwkv", "")] {
+        let keys = Keys::new(model, "a,b,ab").text("pre", pre).list("merges", "a b").typed([2], CONTROL);
+        let vocab = keys.with("add_space_prefix", Value::Bool(false)).load();
+        for (parse_special, expected) in [(true, &[2][..]), (false, &[0, 1])] {
+            assert_eq!(vocab.tokenize(b"ab", false, parse_special).unwrap(), expected, "{model} {pre}");
+        }
+    }
+}
+
+#[test]
+fn a_normal_token_that_merges_make_is_not_found_by_name() {
+    let keys = Keys::new("gpt2", "<,/,s,>,</,</s,</s>,<|im_end|>").text("pre", "qwen2");
+    assert_eq!(cut(&keys.list("merges", "< /,</ s,</s >").load(), "</s><|im_end|>"), "</,s,>,<|im_end|>");
+}
+
+#[test]
+fn bpe_obeys_the_keys_of_its_normalizer() {
+    let keys = || Keys::new("gpt2", "e,E,Ì,ģ,Ã,©").text("pre", "qwen2").list("merges", "");
+    let with = |switch| keys().with(switch, Value::Bool(true)).load();
+    assert_eq!(cut(&keys().load(), "Ee\u{301}"), "E,e,Ì,ģ");
+    assert_eq!(cut(&with("normalizer.nfc"), "Ee\u{301}"), "E,Ã,©");
+    assert_eq!(cut(&with("normalizer.lowercase"), "EÉ"), "e,Ã,©");
+}
+
+#[test]
+fn sentence_piece_obeys_the_prepend_scheme() {
+    let with = |scheme| sentence_piece().text("metaspace.prepend_scheme", scheme).load();
+    assert_eq!(cut(&sentence_piece().load(), " a<s>a"), "▁,▁a,<s>,▁a");
+    assert_eq!(cut(&with("always"), " a<s>a"), "▁a,<s>,▁a");
+    assert_eq!(cut(&with("first"), "a<s>a"), "▁a,<s>,a");
+    assert_eq!(cut(&with("never"), "a<s>a"), "a,<s>,a");
+}
+
+#[test]
+fn bpe_detokenizes_to_the_very_text() {
+    let vocab = Keys::new("gpt2", "a,Ġ,.,中 ,\0").text("pre", "llama3").list("merges", "").load();
+    assert_eq!(vocab.detokenize(&[0, 1, 2, 3, 4], false, false).unwrap(), "a .中 \0".as_bytes());
+}
+
+#[test]
+fn unigram_normalizes_what_only_begins_like_a_user_defined_token() {
+    // One rule: `a` becomes `b`.
+    let mut units = [0_u32; 512];
+    (units[usize::from(b'a')], units[256]) = ((0x61 ^ 256) << 10 | 1 << 8 | 0x61, 1 << 31);
+    let rules = [&2048_u32.to_le_bytes()[..], &units.map(u32::to_le_bytes).concat(), b"b\0"].concat();
+    let keys = Keys::new("t5", "a,b,<unk>,c,ac").typed([4], USER_DEFINED);
+    assert_eq!(
+        cut(&keys.with("precompiled_charsmap", Value::Array(Array::Bytes(rules))).load(), "abac"),
+        "b,b,ac"
+    );
 }
 
 #[test]
@@ -141,7 +192,7 @@ fn odd_files_load() {
     let keys = Keys::new("gpt2", "a,,a").list("merges", "a a,,x").with("bos_token_id", Value::Int(-1));
     let vocab =
         keys.with("eos_token_id", Value::Int(1 << 40)).with("add_bos_token", Value::Bool(true)).load();
-    assert_eq!(vocab.text(1), c"[EMPTY_1]");
+    assert_eq!(vocab.piece(1), b"");
     assert_eq!(vocab.tokenize(b"aa", true, true).unwrap(), [0, 0]);
     for token in [-1, 3, i32::MIN, i32::MAX] {
         assert!(vocab.piece(token).is_empty() && vocab.text(token).is_empty() && !vocab.is_eog(token));

@@ -2,18 +2,16 @@
 
 use std::ffi::CStr;
 use std::hash::BuildHasher;
-use std::io::Write;
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use super::{VOCABULARY, table};
 use crate::error::Result;
-use crate::os::grow::ensure_room;
-use crate::source::{Metadata, Strings};
-
-/// About what a tokenizer's tables take for each byte of its tokens, if it needs a tree of them.
-const TABLE_BYTES_PER_BYTE: usize = 24;
+use crate::os::grow::{Grow, try_collect};
+use crate::source::{Array, Metadata, Strings, Value};
 
 bitflags::bitflags! {
     /// Numbered as `llama_token_attr`.
@@ -25,10 +23,14 @@ bitflags::bitflags! {
         const CONTROL = 1 << 3;
         const USER_DEFINED = 1 << 4;
         const BYTE = 1 << 5;
+        /// Looked for after the text is normalized.
+        const NORMALIZED = 1 << 6;
         /// Swallows the white space before it.
         const STRIP_LEFT = 1 << 7;
         /// Swallows the white space after it.
         const STRIP_RIGHT = 1 << 8;
+        /// Not found inside a word.
+        const SINGLE_WORD = 1 << 9;
     }
 }
 
@@ -37,6 +39,9 @@ impl Attributes {
     pub const HIDDEN: Self = Self::UNKNOWN.union(Self::CONTROL);
     /// Found in text by name, before the tokenizer sees it.
     pub const NAMED: Self = Self::HIDDEN.union(Self::USER_DEFINED);
+    /// How it is found there.
+    pub const MATCHING: Self =
+        Self::NORMALIZED.union(Self::STRIP_LEFT).union(Self::STRIP_RIGHT).union(Self::SINGLE_WORD);
 
     fn of_type(token_type: i64) -> Self {
         match token_type {
@@ -65,59 +70,53 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn read(metadata: &Metadata) -> Result<Self> {
-        let texts: &Strings = metadata.require("tokenizer.ggml.tokens")?;
-        let scores: Option<Vec<f32>> = metadata.get("tokenizer.ggml.scores")?;
-        let types: Option<Vec<i64>> = metadata.get("tokenizer.ggml.token_type")?;
-        let len = super::checked_len(texts.len())?;
-        ensure!(len > 0, "the vocabulary has no tokens");
+        let mut tokens = Self::new(metadata.require("tokenizer.ggml.tokens")?)?;
+        let len = tokens.len();
+        let scores = numbers(metadata, "tokenizer.ggml.scores", |score| score as f32)?;
+        let types = numbers(metadata, "tokenizer.ggml.token_type", |ty| Attributes::of_type(ty as i64))?;
         for (given, what) in
             [(scores.as_ref().map(Vec::len), "scores"), (types.as_ref().map(Vec::len), "types")]
         {
             let given = given.unwrap_or(len);
             ensure!(given >= len, "the vocabulary has {len} tokens but only {given} token {what}");
         }
-        let size: usize = texts.iter().map(|text| text.len() + 1).sum();
-        ensure!(size < 1 << 27, "the vocabulary's text is too large ({size} bytes)");
-        ensure_room(size * TABLE_BYTES_PER_BYTE, "the vocabulary")?;
-
-        let mut tokens = Self {
-            bytes: Vec::with_capacity(size),
-            spans: Vec::with_capacity(len),
-            scores: scores.unwrap_or_default(),
-            attributes: match types {
-                Some(types) => {
-                    types[..len].iter().map(|&token_type| Attributes::of_type(token_type)).collect()
-                }
-                None => vec![Attributes::NORMAL; len],
-            },
-            ..Self::default()
-        };
+        tokens.scores = scores.unwrap_or_default();
         tokens.scores.truncate(len);
-        texts.iter().try_for_each(|text| tokens.push(text))?;
-        tokens.by_text = tokens.index();
+        tokens.attributes =
+            types.map_or_else(|| try_collect(repeat_n(Attributes::NORMAL, len), VOCABULARY), Ok)?;
+        tokens.attributes.truncate(len);
         Ok(tokens)
     }
 
-    fn push(&mut self, text: &[u8]) -> Result<()> {
-        let start = self.bytes.len() as u32;
-        // llama.cpp reads each text as a C string and gives an empty one this name.
-        match before_nul(text) {
-            [] => write!(self.bytes, "[EMPTY_{}]", self.spans.len())?,
-            text => self.bytes.extend_from_slice(text),
+    /// Without scores or attributes.
+    pub fn new(texts: &Strings) -> Result<Self> {
+        let len = super::checked_len(texts.len())?;
+        ensure!(len > 0, "the vocabulary has no tokens");
+        let size: usize = texts.iter().map(|text| text.len() + 1).sum();
+        ensure!(size < 1 << 27, "the vocabulary's text is too large ({size} bytes)");
+
+        let mut tokens = Self::default();
+        tokens.bytes.make_room(size, VOCABULARY)?;
+        tokens.spans.make_room(len, VOCABULARY)?;
+        for text in texts.iter() {
+            let start = tokens.bytes.len() as u32;
+            tokens.bytes.extend_from_slice(text);
+            tokens.spans.push(start..tokens.bytes.len() as u32);
+            tokens.bytes.push(0);
         }
-        self.spans.push(start..self.bytes.len() as u32);
-        self.bytes.push(0);
-        Ok(())
+        tokens.by_text = tokens.index()?;
+        Ok(tokens)
     }
 
-    /// Of two tokens with one text, the first is found.
-    fn index(&self) -> HashTable<i32> {
-        let mut index = HashTable::with_capacity(self.len());
-        for (id, text) in self.iter() {
-            let rehash = |&other: &i32| self.hasher.hash_one(self.text(other));
+    /// Of two tokens with one text, the first is found. None is found by an empty text.
+    fn index(&self) -> Result<HashTable<i32>> {
+        let mut index = HashTable::new();
+        let rehash = |&other: &i32| self.hasher.hash_one(self.text(other));
+        table::reserve::<i32>(self.len(), || index.try_reserve(self.len(), rehash))?;
+        for (id, text) in self.iter().filter(|(_, text)| !text.is_empty()) {
             index.entry(self.hasher.hash_one(text), |&other| self.text(other) == text, rehash).or_insert(id);
         }
-        index
+        Ok(index)
     }
 
     pub fn len(&self) -> usize {
@@ -155,6 +154,7 @@ impl Tokens {
         self.spans.get(id as usize).map_or(&[], |span| &self.bytes[span.start as usize..span.end as usize])
     }
 
+    /// Ends early for a token that has a NUL.
     pub fn c_text(&self, id: i32) -> &CStr {
         let span = self.spans.get(id as usize);
         span.and_then(|span| CStr::from_bytes_until_nul(&self.bytes[span.start as usize..]).ok())
@@ -185,7 +185,20 @@ impl Tokens {
     }
 }
 
-/// As much of a text as C sees.
-pub fn before_nul(text: &[u8]) -> &[u8] {
-    CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes)
+/// An array of numbers of any width, each converted.
+pub fn numbers<T>(metadata: &Metadata, key: &str, convert: impl Fn(f64) -> T) -> Result<Option<Vec<T>>> {
+    let converted = match metadata.value(key) {
+        None => return Ok(None),
+        Some(Value::Array(Array::Ints(ints))) => {
+            try_collect(ints.iter().map(|&int| convert(int as f64)), VOCABULARY)
+        }
+        Some(Value::Array(Array::Bytes(bytes))) => {
+            try_collect(bytes.iter().map(|&byte| convert(byte.into())), VOCABULARY)
+        }
+        Some(Value::Array(Array::Floats(floats))) => {
+            try_collect(floats.iter().map(|&float| convert(float.into())), VOCABULARY)
+        }
+        Some(_) => Err(invalid!("key '{key}' is not an array of numbers")),
+    };
+    converted.map(Some)
 }

@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+use super::VOCABULARY;
+use crate::error::Result;
+use crate::os::grow::{Grow, try_collect};
+
 #[derive(Default)]
 struct Node {
     children: Range<u32>,
@@ -17,22 +21,28 @@ pub struct Trie {
 
 impl Trie {
     /// Of two entries with one text, the first counts.
-    pub fn new<'a>(entries: impl Iterator<Item = (i32, &'a [u8])>) -> Self {
-        let mut entries: Vec<_> = entries.collect();
-        entries.sort_by_key(|&(_, text)| text);
+    pub fn new<'a>(entries: impl Iterator<Item = (i32, &'a [u8])>) -> Result<Self> {
+        let numbered = entries.zip(0_u32..).map(|((token, text), place)| (text, place, token));
+        let mut entries = try_collect(numbered, VOCABULARY)?;
+        entries.sort_unstable();
         let mut trie = Self { nodes: Vec::new(), labels: vec![0] };
-        let mut waiting = std::collections::VecDeque::from([(entries.as_slice(), 0)]);
-        while let Some((below, depth)) = waiting.pop_front() {
-            let (ending, longer) = below.split_at(below.partition_point(|(_, text)| text.len() == depth));
-            let first_child = trie.labels.len() as u32;
-            for branch in longer.chunk_by(|(_, one), (_, other)| one[depth] == other[depth]) {
-                trie.labels.push(branch[0].1[depth]);
-                waiting.push_back((branch, depth + 1));
+        let (mut level, mut depth) = (vec![entries.as_slice()], 0);
+        while !level.is_empty() {
+            for below in std::mem::take(&mut level) {
+                let (ending, longer) =
+                    below.split_at(below.partition_point(|(text, ..)| text.len() == depth));
+                let first_child = trie.labels.len() as u32;
+                for branch in longer.chunk_by(|(one, ..), (other, ..)| one[depth] == other[depth]) {
+                    trie.labels.try_push(branch[0].0[depth], VOCABULARY)?;
+                    level.try_push(branch, VOCABULARY)?;
+                }
+                let (children, token) =
+                    (first_child..trie.labels.len() as u32, ending.first().map(|entry| entry.2));
+                trie.nodes.try_push(Node { children, token }, VOCABULARY)?;
             }
-            let token = ending.first().map(|&(token, _)| token);
-            trie.nodes.push(Node { children: first_child..trie.labels.len() as u32, token });
+            depth += 1;
         }
-        trie
+        Ok(trie)
     }
 
     /// For each further byte of the text that some entry shares, the token that ends there, if any.
@@ -61,7 +71,7 @@ mod tests {
 
     #[test]
     fn finds_every_prefix() {
-        let trie = Trie::new((0..).zip(["abc", "a", "b", "abcde", "a", ""].map(str::as_bytes)));
+        let trie = Trie::new((0..).zip(["abc", "a", "b", "abcde", "a", ""].map(str::as_bytes))).unwrap();
         assert_eq!(trie.prefixes(b"abcdx").collect::<Vec<_>>(), [(1, 1), (0, 3)]);
         assert_eq!(trie.walk(b"abcdx").count(), 4);
         assert_eq!(trie.longest_prefix(b"c"), None);

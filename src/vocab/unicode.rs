@@ -1,14 +1,15 @@
-//! Characters and their classes, by llama.cpp's reading of UTF-8 and its version of Unicode.
+//! Characters, their classes and their normal forms, in text that need not be UTF-8.
 
-use std::ops::RangeInclusive;
+use std::borrow::Cow;
+use std::ops::{Range, RangeInclusive};
 use std::sync::LazyLock;
 
-use unicode_normalization::UnicodeNormalization;
-use unicode_properties::{GeneralCategory, GeneralCategoryGroup, UnicodeGeneralCategory};
+use unicode_normalization_alignments::{self as normalization, IsNormalized, UnicodeNormalization};
+use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
 
 use super::TOKENIZING;
 use crate::error::Result;
-use crate::os::grow::{Grow, ensure_room, try_collect};
+use crate::os::grow::{Grow, ensure_room};
 
 /// Unicode's major categories, with all of White_Space moved into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,43 +20,61 @@ pub enum Class {
     Punctuation,
     Symbol,
     Space,
-    Control,
-    Unassigned,
+    Other,
 }
 
-impl Class {
-    fn of(code: u32) -> Self {
-        let Some(scalar) = char::from_u32(code) else { return Self::Control };
-        if scalar.is_whitespace() {
-            return Self::Space;
-        }
-        match scalar.general_category_group() {
-            GeneralCategoryGroup::Letter => Self::Letter,
-            GeneralCategoryGroup::Mark => Self::Mark,
-            GeneralCategoryGroup::Number => Self::Number,
-            GeneralCategoryGroup::Punctuation => Self::Punctuation,
-            GeneralCategoryGroup::Symbol => Self::Symbol,
-            GeneralCategoryGroup::Separator => Self::Space,
-            _ if scalar.general_category() == GeneralCategory::Unassigned => Self::Unassigned,
-            GeneralCategoryGroup::Other => Self::Control,
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Case {
+    /// Title case too.
+    Upper,
+    Lower,
+    None,
 }
 
-/// A code point and its class. Unlike a `char` it may be a surrogate, which llama.cpp lets through.
+/// A code point and its category. Unlike a `char` it may be a surrogate, which llama.cpp lets through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Char {
     pub code: u32,
     pub class: Class,
+    pub case: Case,
 }
 
-pub const REPLACEMENT: u32 = 0xFFFD;
+const REPLACEMENT: u32 = 0xFFFD;
 
 impl Char {
+    #[inline]
     pub fn new(code: u32) -> Self {
-        static ASCII: LazyLock<[Class; 128]> =
-            LazyLock::new(|| std::array::from_fn(|code| Class::of(code as u32)));
-        Self { code, class: ASCII.get(code as usize).copied().unwrap_or_else(|| Class::of(code)) }
+        static ASCII: LazyLock<[Char; 128]> =
+            LazyLock::new(|| std::array::from_fn(|code| Char::look_up(code as u32)));
+        ASCII.get(code as usize).copied().unwrap_or_else(|| Self::look_up(code))
+    }
+
+    fn look_up(code: u32) -> Self {
+        use GeneralCategory::*;
+        let scalar = char::from_u32(code);
+        let category = scalar.map_or(Surrogate, |scalar| scalar.general_category());
+        let case = match category {
+            UppercaseLetter | TitlecaseLetter => Case::Upper,
+            LowercaseLetter => Case::Lower,
+            _ => Case::None,
+        };
+        let class = match category {
+            UppercaseLetter | TitlecaseLetter | LowercaseLetter | ModifierLetter | OtherLetter => {
+                Class::Letter
+            }
+            NonspacingMark | SpacingMark | EnclosingMark => Class::Mark,
+            DecimalNumber | LetterNumber | OtherNumber => Class::Number,
+            ConnectorPunctuation | DashPunctuation | OpenPunctuation | ClosePunctuation
+            | InitialPunctuation | FinalPunctuation | OtherPunctuation => Class::Punctuation,
+            MathSymbol | CurrencySymbol | ModifierSymbol | OtherSymbol => Class::Symbol,
+            _ if scalar.is_some_and(char::is_whitespace) => Class::Space,
+            _ => Class::Other,
+        };
+        Self { code, class, case }
+    }
+
+    pub fn len_utf8(self) -> usize {
+        char::from_u32(self.code).map_or(3, char::len_utf8)
     }
 
     pub fn is(self, other: char) -> bool {
@@ -82,26 +101,35 @@ impl Char {
         self.class == Class::Number
     }
 
+    /// `\d`
+    pub fn is_decimal(self) -> bool {
+        let is_decimal = |scalar: char| scalar.general_category() == GeneralCategory::DecimalNumber;
+        self.is_number() && char::from_u32(self.code).is_some_and(is_decimal)
+    }
+
+    /// `\w`, to which Oniguruma adds Latin-1's other numbers.
+    pub fn is_in_word(self) -> bool {
+        char::from_u32(self.code).is_some_and(regex_syntax::is_word_character) || self.is_any("²³¹¼½¾")
+    }
+
     pub fn is_space(self) -> bool {
         self.class == Class::Space
     }
 
-    /// The one-to-one lowercase mapping.
+    /// The first character of the lowercase, which is all of it but for `İ`.
     pub fn lowercase(self) -> Self {
-        self.mapped(|scalar| scalar.to_lowercase().next())
+        let lower = char::from_u32(self.code).and_then(|scalar| scalar.to_lowercase().next());
+        lower.filter(|&lower| !self.is(lower)).map_or(self, |lower| Self::new(lower.into()))
     }
+}
 
-    /// The first character of the canonical decomposition.
-    pub fn base(self) -> Self {
-        if self.code < 0x80 { self } else { self.mapped(|scalar| scalar.nfd().next()) }
-    }
+pub fn first_char(text: &[u8]) -> Option<char> {
+    char::from_u32(decode_first(text)?.0)
+}
 
-    /// Applies a mapping from a later Unicode, leaving out the pairs that involve a later character.
-    fn mapped(self, mapping: impl Fn(char) -> Option<char>) -> Self {
-        let target = char::from_u32(self.code).and_then(mapping).filter(|&target| !self.is(target));
-        let target = target.map_or(self, |target| Self::new(target.into()));
-        if [self.class, target.class].contains(&Class::Unassigned) { self } else { target }
-    }
+pub fn last_char(text: &[u8]) -> Option<char> {
+    (1..=text.len().min(4))
+        .find_map(|len| str::from_utf8(&text[text.len() - len..]).ok()?.chars().next_back())
 }
 
 /// The first code point and its length, if the text begins with a well-formed one.
@@ -160,19 +188,79 @@ pub fn chunks(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Normalization form C. Surrogates stay, and nothing composes across one.
-pub fn compose(text: &[u8]) -> Result<Vec<u8>> {
-    let codes = try_collect(code_points(text), TOKENIZING)?;
-    // The normalizer holds a whole run of marks, and a character may decompose into several.
-    let marks = codes.split(|&code| code < 0x300).map(<[u32]>::len).max().unwrap_or(0);
-    ensure_room(marks * 8 * size_of::<char>(), TOKENIZING)?;
-    let mut composed = Vec::new();
-    for run in codes.split_inclusive(|&code| char::from_u32(code).is_none()) {
-        let scalars = run.iter().map_while(|&code| char::from_u32(code));
-        let surrogate = run.last().copied().filter(|&code| char::from_u32(code).is_none());
-        composed.try_extend(scalars.nfc().map(u32::from).chain(surrogate).flat_map(utf8), TOKENIZING)?;
+/// With U+FFFD for each surrogate, and for each byte that begins no character.
+pub fn lossy(text: &[u8]) -> Result<Cow<'_, str>> {
+    if let Ok(text) = str::from_utf8(text) {
+        return Ok(text.into());
     }
-    Ok(composed)
+    let scalars = code_points(text).map(|code| char::from_u32(code).map_or(REPLACEMENT, u32::from));
+    let mut bytes = Vec::new();
+    bytes.try_extend(scalars.flat_map(utf8), TOKENIZING)?;
+    Ok(String::from_utf8(bytes).expect("scalar values were encoded").into())
+}
+
+/// A normalization form.
+#[derive(Clone, Copy)]
+pub enum Form {
+    C,
+    D,
+    Kc,
+    Kd,
+}
+
+impl Form {
+    /// The stretches that may change, each on its own. ASCII never does, but marks may join it.
+    pub fn unsettled(self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        let mut end = 0;
+        let stretches = std::iter::from_fn(move || {
+            let first = end + text.as_bytes()[end..].iter().position(|byte| !byte.is_ascii())?;
+            end = first + text.as_bytes()[first..].iter().take_while(|byte| !byte.is_ascii()).count();
+            Some(first.saturating_sub(1)..end)
+        });
+        stretches.filter(move |stretch| {
+            let chars = text[stretch.clone()].chars();
+            IsNormalized::Yes
+                != match self {
+                    Self::C => normalization::is_nfc_quick(chars),
+                    Self::D => normalization::is_nfd_quick(chars),
+                    Self::Kc => normalization::is_nfkc_quick(chars),
+                    Self::Kd => normalization::is_nfkd_quick(chars),
+                }
+        })
+    }
+
+    /// The sink gets each character, and by how many characters the text grows with it.
+    pub fn apply(self, text: &str, mut sink: impl FnMut(char, isize) -> Result<()>) -> Result<()> {
+        // The normalizer holds a whole run of marks several times over, as it sorts and composes them.
+        ensure_room(text.len() * 64, TOKENIZING)?;
+        let emit = |(char, growth)| sink(char, growth);
+        match self {
+            Self::C => text.nfc().try_for_each(emit),
+            Self::D => text.nfd().try_for_each(emit),
+            Self::Kc => text.nfkc().try_for_each(emit),
+            Self::Kd => text.nfkd().try_for_each(emit),
+        }
+    }
+}
+
+/// Normalization form C. Bytes that are not UTF-8 stay, and nothing composes across them.
+pub fn compose(text: &[u8]) -> Result<Cow<'_, [u8]>> {
+    if text.is_ascii() {
+        return Ok(text.into());
+    }
+    let mut composed = Vec::new();
+    composed.make_room(text.len(), TOKENIZING)?;
+    for chunk in text.utf8_chunks() {
+        let (valid, mut done) = (chunk.valid(), 0);
+        for stretch in Form::C.unsettled(valid) {
+            let settled = std::mem::replace(&mut done, stretch.end)..stretch.start;
+            composed.try_append(&valid.as_bytes()[settled], TOKENIZING)?;
+            Form::C.apply(&valid[stretch], |char, _| composed.try_extend(utf8(char.into()), TOKENIZING))?;
+        }
+        composed.try_append(&valid.as_bytes()[done..], TOKENIZING)?;
+        composed.try_append(chunk.invalid(), TOKENIZING)?;
+    }
+    Ok(composed.into())
 }
 
 #[cfg(test)]
@@ -194,15 +282,14 @@ mod tests {
     }
 
     #[test]
-    fn classes_are_those_of_unicode_15_1() {
-        assert_eq!(Char::new(0x2EBF0).class, Class::Letter);
-        assert_eq!(Char::new(0x10D50).class, Class::Unassigned);
-        assert_eq!(Char::new(0x10D50).lowercase().code, 0x10D50);
-        assert!(Char::new('É'.into()).base().lowercase().is('e'));
+    fn classes_are_those_of_unicode_16() {
+        assert_eq!(Char::new(0x10D50).case, Case::Upper);
+        assert_eq!(Char::new(0x10D50).lowercase().code, 0x10D70);
+        assert_eq!(Char::new(0x10940).class, Class::Other);
     }
 
     #[test]
     fn composes_around_surrogates() {
-        assert_eq!(compose(b"e\xCC\x81\xED\xA0\x80e").unwrap(), b"\xC3\xA9\xED\xA0\x80e");
+        assert_eq!(*compose(b"e\xCC\x81\xED\xA0\x80e").unwrap(), *b"\xC3\xA9\xED\xA0\x80e");
     }
 }

@@ -72,7 +72,7 @@ fn a_grammar_outlives_its_model_and_bears_a_second_accept() {
         llama_sampler_accept(chain, first);
         assert_cause("the grammar forbids");
         let second = llama_sampler_sample(chain, session.ctx, -1);
-        assert_eq!(vocab.detokenize(&[first, second], false, false), b"xy");
+        assert_eq!(vocab.detokenize(&[first, second], false, false).unwrap(), b"xy");
         llama_sampler_free(chain);
     }
 }

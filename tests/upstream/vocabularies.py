@@ -48,6 +48,28 @@ def random_texts(seed, count, longest=40, extra=(), broken=True):
     return [b"", *(b"".join(fragment() for _ in range(rng.randint(1, longest))) for _ in range(count))]
 
 
+def code_points(surrogates=True):
+    """All of the planes that have characters other than private ones, and a little of those."""
+    codes = itertools.chain(range(1, 0x32400), range(0xE0000, 0xE0200), range(0x10FFF0, 0x110000))
+    return (chr(code) for code in codes if surrogates or not 0xD800 <= code < 0xE000)
+
+
+def in_chunks(parts, size):
+    parts = iter(parts)
+    while chunk := "".join(itertools.islice(parts, size)):
+        yield chunk.encode(errors="surrogatepass")
+
+
+def strings_of(path, name):
+    """An array of strings under tokenizer.ggml, which the `gguf` package takes seconds to read."""
+    data, key = path.read_bytes(), f"tokenizer.ggml.{name}".encode()
+    at = data.index(key) + len(key) + 16
+    for _ in range(struct.unpack_from("<Q", data, at - 8)[0]):
+        start = at + 8
+        at = start + struct.unpack_from("<Q", data, at)[0]
+        yield data[start:at].decode()
+
+
 def write(path, model, tokens, types=None, **keys):
     """Writes a GGUF file that holds only a tokenizer. Each of `keys` goes under tokenizer.ggml."""
     writer = gguf.GGUFWriter(path, "llama")
@@ -62,8 +84,8 @@ def write(path, model, tokens, types=None, **keys):
     return path
 
 
-def write_telltale(path, model="gpt2", extra=(), **keys):
-    """BPE in which any two bytes merge, those of two characters first, so that the tokens show where text was cut.
+def telltale_bpe():
+    """Tokens and merges by which any two bytes merge, so that the tokens show where text was cut.
 
     A real vocabulary hides most wrong cuts, having no merge across the right ones.
     """
@@ -75,7 +97,11 @@ def write_telltale(path, model="gpt2", extra=(), **keys):
     merges += [("▁", "▁"), ("ĠĠ", "ĠĠ")]
     # No merge makes these, so they show whether whole words are looked up.
     words = ["the", "Ġthe", "Quick", "\n\n"]
-    plain = [*BYTE_LEVEL, "▁", "\n", " ", *words, *map("".join, merges)]
+    return [*BYTE_LEVEL, "▁", "\n", " ", *words, *map("".join, merges)], merges
+
+
+def write_telltale(path, model="gpt2", extra=(), **keys):
+    plain, merges = telltale_bpe()
     control = ["<unk>", "<s>", "</s>", "<mask>", "<|user|>"]
     types = [NORMAL] * len(plain) + [BYTE] * 256 + [CONTROL] * len(control) + [NORMAL] * len(extra)
     tokens = [*plain, *BYTE_NAMES, *control, *extra]

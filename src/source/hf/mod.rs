@@ -51,10 +51,8 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
     let stored = safetensors::read_all(folder, weight_files, &mut source.stores)?;
     tensors::add_all(stored, &config, &mut source)?;
     keys::describe_classifier(&config, &mut source).within(|| CONFIG)?;
-    tokenizer::read(folder, &config::flattened(Settings(&given))?, config.n_vocab, &mut source.metadata)?;
-    if modules.lowers_case() {
-        source.metadata.set("tokenizer.ggml.normalizer.lowercase", Value::Bool(true));
-    }
+    let flat = config::flattened(Settings(&given))?;
+    tokenizer::read(folder, &flat, config.n_vocab, modules.lowers_case(), &mut source.metadata)?;
     if config.family.is_gemma() {
         gemma::describe(folder, &config, &mut source).within(|| CONFIG)?;
     } else if config.family.is_encoder() {

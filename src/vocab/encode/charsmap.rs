@@ -4,6 +4,8 @@
 use std::ffi::CStr;
 
 use crate::error::Result;
+use crate::os::grow::try_collect;
+use crate::vocab::VOCABULARY;
 
 #[derive(Clone, Copy)]
 struct Unit(u32);
@@ -40,25 +42,36 @@ impl CharsMap {
             .and_then(|(size, rest)| rest.split_at_checked(u32::from_le_bytes(*size) as usize));
         let (units, replacements) =
             parts.ok_or_else(|| invalid!("the tokenizer's precompiled_charsmap is cut short"))?;
-        let units = units.as_chunks().0.iter().map(|&unit| Unit(u32::from_le_bytes(unit))).collect();
-        Ok(Self { units, replacements: replacements.to_vec() })
+        let units = units.as_chunks().0.iter().map(|&unit| Unit(u32::from_le_bytes(unit)));
+        let replacements = try_collect(replacements.iter().copied(), VOCABULARY)?;
+        Ok(Self { units: try_collect(units, VOCABULARY)?, replacements })
     }
 
     /// The replacement for the longest start of the text that has one, and the length of that start.
-    /// A rule that points outside the map does not apply.
     pub fn longest_rule(&self, text: &[u8]) -> Option<(&[u8], usize)> {
-        let mut at = self.units.first()?.offset();
-        let mut longest = None;
-        for (&byte, len) in text.iter().take_while(|&&byte| byte != 0).zip(1..) {
-            at ^= usize::from(byte);
-            let Some(unit) = self.units.get(at).filter(|unit| unit.label() == u32::from(byte)) else { break };
-            at ^= unit.offset();
-            if unit.ends_a_key() {
-                longest = Some((at, len));
-            }
-        }
-        let (leaf, len) = longest?;
+        let (leaf, len) = self.leaves(text).last()?;
+        Some((self.replacement(leaf)?, len))
+    }
+
+    pub fn shortest_rule(&self, text: &[u8]) -> Option<&[u8]> {
+        self.replacement(self.leaves(text).next()?.0)
+    }
+
+    /// For each start of the text that has a rule, the unit with its value, and its length.
+    fn leaves(&self, text: &[u8]) -> impl Iterator<Item = (usize, usize)> {
+        let root = self.units.first().map_or(0, |unit| unit.offset());
+        let path = text.iter().take_while(|&&byte| byte != 0).scan(root, |at, &byte| {
+            *at ^= usize::from(byte);
+            let unit = self.units.get(*at).filter(|unit| unit.label() == u32::from(byte))?;
+            *at ^= unit.offset();
+            Some(unit.ends_a_key().then_some(*at))
+        });
+        path.zip(1..).filter_map(|(leaf, len)| Some((leaf?, len)))
+    }
+
+    /// A rule that points outside the map has none.
+    fn replacement(&self, leaf: usize) -> Option<&[u8]> {
         let replacement = self.replacements.get(self.units.get(leaf)?.value()..)?;
-        Some((CStr::from_bytes_until_nul(replacement).ok()?.to_bytes(), len))
+        Some(CStr::from_bytes_until_nul(replacement).ok()?.to_bytes())
     }
 }

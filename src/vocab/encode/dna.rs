@@ -1,18 +1,16 @@
 //! Carbon's hybrid tokenizer: DNA between `<dna>` and `</dna>` becomes one token for every six bases, and other
 //! text goes to BPE.
 
-use std::collections::HashMap;
-
 use memchr::memmem;
 
 use super::Session;
 use super::bpe::Bpe;
 use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
-use crate::vocab::TOKENIZING;
 use crate::vocab::settings::Settings;
 use crate::vocab::tokens::Tokens;
 use crate::vocab::unicode::{self, Char};
+use crate::vocab::{TOKENIZING, Table, table_for};
 
 const OPEN: &[u8] = b"<dna>";
 const CLOSE: &[u8] = b"</dna>";
@@ -21,7 +19,7 @@ const K: usize = 6;
 const KMER_MARK: &[u8] = "\u{E000}".as_bytes();
 
 pub struct Dna {
-    kmers: HashMap<Vec<u8>, i32>,
+    kmers: Table<[u8; K], i32>,
     open: i32,
     close: i32,
     invalid: i32,
@@ -33,28 +31,22 @@ pub struct Dna {
 
 impl Dna {
     /// Takes the marks off the k-mers. `None` if the vocabulary lacks the DNA tokens.
-    pub fn new(settings: &Settings, tokens: &mut Tokens) -> Option<Self> {
-        let invalid = tokens.find("<oov>")?;
-        let marked = tokens.iter().skip(invalid as usize + 1);
-        let kmers: HashMap<_, _> = marked
-            .filter_map(|(id, text)| Some((text.strip_suffix(KMER_MARK)?.to_vec(), id)))
-            .filter(|(kmer, _)| !kmer.is_empty())
-            .collect();
-        for (kmer, &id) in &kmers {
-            tokens.truncate_text(
-                id,
-                kmer.iter().rposition(|&base| base != b'N').map_or(kmer.len(), |last| last + 1),
-            );
+    pub fn new(settings: &Settings, tokens: &mut Tokens) -> Result<Option<Self>> {
+        let [Some(open), Some(close), Some(invalid)] = [OPEN, CLOSE, b"<oov>"].map(|name| tokens.find(name))
+        else {
+            return Ok(None);
+        };
+        let ids = invalid + 1..tokens.len() as i32;
+        let mut kmers = table_for(ids.len())?;
+        for id in ids {
+            let kmer =
+                tokens.text(id).strip_suffix(KMER_MARK).and_then(|kmer| <[u8; K]>::try_from(kmer).ok());
+            let Some(kmer) = kmer else { continue };
+            kmers.insert(kmer, id);
+            tokens.truncate_text(id, kmer.iter().rposition(|&base| base != b'N').map_or(K, |last| last + 1));
         }
-        let padding = if kmers.contains_key(b"ANNNNN".as_slice()) { b'N' } else { b'A' };
-        Some(Self {
-            kmers,
-            open: tokens.find(OPEN)?,
-            close: tokens.find(CLOSE)?,
-            invalid,
-            padding,
-            guess: settings.tag_dna,
-        })
+        let padding = if kmers.contains_key(b"ANNNNN") { b'N' } else { b'A' };
+        Ok(Some(Self { kmers, open, close, invalid, padding, guess: settings.tag_dna }))
     }
 
     pub fn encode(&self, mut text: &[u8], bpe: &Bpe, session: &mut Session) -> Result<()> {
@@ -105,7 +97,7 @@ impl Dna {
             for (base, char) in kmer.iter_mut().zip(chunk) {
                 *base = Some(char.ascii()?.to_ascii_uppercase()).filter(|&base| is_base(base))?;
             }
-            self.kmers.get(kmer.as_slice()).copied()
+            self.kmers.get(&kmer).copied()
         };
         session.extend(chars.chunks(K).map(|chunk| token(chunk).unwrap_or(self.invalid)))
     }

@@ -3,15 +3,15 @@
 //! A rule is filed under the token that it makes, with the place where its two strings meet. The vocabulary's own
 //! index then finds it, and loading needs no table of pairs.
 
-use std::collections::HashMap;
+use std::iter::repeat_n;
 use std::num::NonZeroU32;
 
 use super::merge::Merge;
 use crate::error::Result;
-use crate::os::grow::ensure_room;
+use crate::os::grow::{Grow, try_collect};
 use crate::source::Strings;
-use crate::vocab::tokens::{Tokens, before_nul};
-use crate::vocab::{bytes, unicode};
+use crate::vocab::tokens::Tokens;
+use crate::vocab::{Table, VOCABULARY, bytes, make_room_in, unicode};
 
 /// Counts from 1.
 type Rank = NonZeroU32;
@@ -31,30 +31,30 @@ pub struct MergeRules {
     /// The rule for each two bytes of byte-level BPE, which is what most lookups ask for.
     byte_pairs: Vec<Option<Rank>>,
     /// A merge may make a string that is no token. Those get ids past the vocabulary.
-    strays: HashMap<Vec<u8>, i32>,
+    strays: Table<Vec<u8>, i32>,
 }
 
 impl MergeRules {
     /// Each merge is two strings with a space between.
     pub fn new(merges: &Strings, tokens: &Tokens) -> Result<Self> {
         ensure!(merges.len() < 1 << 28, "the vocabulary has too many merges ({})", merges.len());
-        ensure_room(merges.len() * size_of::<Rule>(), "the vocabulary's merges")?;
         let mut rules = Self {
-            by_rank: Vec::with_capacity(merges.len()),
             byte_pairs: vec![None; 1 << 16],
-            makers: vec![None; tokens.len()],
-            strays: HashMap::new(),
+            makers: try_collect(repeat_n(None, tokens.len()), VOCABULARY)?,
+            ..Self::default()
         };
+        rules.by_rank.make_room(merges.len(), VOCABULARY)?;
         let (mut joined, mut id) = (Vec::new(), 0);
-        for merge in merges.iter().map(before_nul) {
+        for merge in merges.iter() {
             // The first string may itself be a space.
             let Some(space) = (1..merge.len()).find(|&at| merge[at] == b' ') else { continue };
             joined.clear();
+            joined.make_room(merge.len(), VOCABULARY)?;
             joined.extend_from_slice(&merge[..space]);
             joined.extend_from_slice(&merge[space + 1..]);
             // Most vocabularies list their tokens in the order of the merges, which saves a lookup.
             let nearby = [id + 1, id].into_iter().find(|&id| tokens.is_found_as(id, &joined));
-            id = nearby.or_else(|| rules.id(&joined, tokens)).unwrap_or_else(|| rules.add_stray(&joined));
+            id = nearby.or_else(|| rules.id(&joined, tokens)).map_or_else(|| rules.add_stray(&joined), Ok)?;
             if rules.rank(id, space).is_none() {
                 let rank = Rank::MIN.saturating_add(rules.by_rank.len() as u32);
                 let sibling = rules.makers[id as usize].replace(rank);
@@ -67,11 +67,16 @@ impl MergeRules {
         Ok(rules)
     }
 
-    fn add_stray(&mut self, text: &[u8]) -> i32 {
+    fn add_stray(&mut self, text: &[u8]) -> Result<i32> {
         let id = self.makers.len() as i32;
-        self.makers.push(None);
-        self.strays.insert(text.to_vec(), id);
-        id
+        self.makers.try_push(None, VOCABULARY)?;
+        make_room_in(&mut self.strays, 1)?;
+        self.strays.insert(try_collect(text.iter().copied(), VOCABULARY)?, id);
+        Ok(id)
+    }
+
+    pub fn makes(&self, token: i32) -> bool {
+        self.makers.get(token as usize).is_some_and(Option::is_some)
     }
 
     #[inline]

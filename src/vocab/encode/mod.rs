@@ -5,13 +5,13 @@ mod charsmap;
 mod dna;
 mod merge;
 mod merge_rules;
+pub mod pipeline;
 mod plamo;
 mod sentence_piece;
 mod unigram;
-mod word_piece;
 
 use super::settings::{BpeModel, Kind, Settings};
-use super::tokens::Tokens;
+use super::tokens::{Attributes, Tokens};
 use super::trie::Trie;
 use super::{TOKENIZING, bytes, detokenize::Pieces};
 use crate::error::Result;
@@ -19,10 +19,10 @@ use crate::os::grow::Grow;
 use crate::source::Metadata;
 use bpe::Bpe;
 use dna::Dna;
+use pipeline::Pipeline;
 use plamo::Plamo;
 use sentence_piece::SentencePiece;
 use unigram::Unigram;
-use word_piece::WordPiece;
 
 #[derive(Default)]
 pub enum Encoder {
@@ -31,7 +31,7 @@ pub enum Encoder {
     SentencePiece(SentencePiece),
     Bpe(Bpe),
     Dna(Dna, Bpe),
-    WordPiece(WordPiece),
+    Pipeline(Box<Pipeline>),
     Unigram(Unigram),
     Plamo(Plamo),
     /// RWKV's: always the longest piece.
@@ -45,19 +45,21 @@ impl Encoder {
             Kind::None => Self::None,
             Kind::SentencePiece => Self::SentencePiece(SentencePiece::new(settings, tokens)),
             Kind::Bpe => {
-                let dna = (settings.bpe_model == BpeModel::HybridDna).then(|| Dna::new(settings, tokens));
+                let dna = (settings.bpe_model == BpeModel::HybridDna)
+                    .then(|| Dna::new(settings, tokens))
+                    .transpose()?;
                 let bpe = Bpe::new(metadata, settings, tokens)?;
                 match dna.flatten() {
                     Some(dna) => Self::Dna(dna, bpe),
                     None => Self::Bpe(bpe),
                 }
             }
-            Kind::WordPiece => Self::WordPiece(WordPiece::new(settings, tokens)),
+            Kind::WordPiece => Self::Pipeline(Pipeline::bert(settings, tokens)?.into()),
             Kind::Unigram => Self::Unigram(Unigram::new(metadata, settings, tokens)?),
             Kind::Plamo2 | Kind::Plamo3 => Self::Plamo(Plamo::new(settings, tokens)?),
             Kind::Rwkv => {
                 let pieces = Pieces::new(settings, tokens)?;
-                Self::Greedy(Trie::new(tokens.iter().rev().map(|(id, _)| (id, pieces.get(id)))))
+                Self::Greedy(Trie::new(tokens.iter().rev().map(|(id, _)| (id, pieces.get(id))))?)
             }
             Kind::Test => Self::Test,
         })
@@ -67,10 +69,10 @@ impl Encoder {
     pub fn encode(&self, text: &[u8], is_first: bool, session: &mut Session) -> Result<()> {
         match self {
             Self::None => Ok(()),
-            Self::SentencePiece(encoder) => encoder.encode(text, session),
+            Self::SentencePiece(encoder) => encoder.encode(text, is_first, session),
             Self::Bpe(bpe) => bpe.encode(text, is_first, session),
             Self::Dna(dna, bpe) => dna.encode(text, bpe, session),
-            Self::WordPiece(encoder) => encoder.encode(text, session),
+            Self::Pipeline(pipeline) => pipeline.encode(text, is_first, session),
             Self::Unigram(encoder) => encoder.encode(text, session),
             Self::Plamo(encoder) => encoder.encode(text, session),
             Self::Greedy(trie) => encode_greedily(text, trie, session),
@@ -78,11 +80,17 @@ impl Encoder {
         }
     }
 
-    pub fn newline(&self, tokens: &Tokens, unknown: Option<i32>) -> Result<Option<i32>> {
-        if let Self::SentencePiece(_) = self {
+    /// Whether the file means this token as ordinary text, although its name gave it a role.
+    pub fn is_ordinary(&self, token: i32, tokens: &Tokens) -> bool {
+        tokens.attributes(token).contains(Attributes::NORMAL)
+            && matches!(self, Self::Bpe(bpe) if bpe.makes(token))
+    }
+
+    pub fn newline(&self, kind: Kind, tokens: &Tokens, unknown: Option<i32>) -> Result<Option<i32>> {
+        if kind == Kind::SentencePiece {
             return Ok(sentence_piece::byte_token(b'\n', tokens));
         }
-        let mut session = Session::new(tokens, unknown);
+        let mut session = Session::new(tokens, unknown, true);
         self.encode(b"\n", false, &mut session)?;
         Ok(session.output.first().copied())
     }
@@ -96,7 +104,7 @@ fn encode_by_hash(text: &[u8], session: &mut Session) -> Result<()> {
 
 fn encode_greedily(mut text: &[u8], trie: &Trie, session: &mut Session) -> Result<()> {
     while !text.is_empty() {
-        let found = trie.longest_prefix(text);
+        let found = trie.prefixes(text).filter(|&(token, _)| session.allows(token)).last();
         session.push(found.map(|(token, _)| token))?;
         text = &text[found.map_or(1, |(_, len)| len)..];
     }
@@ -108,13 +116,22 @@ pub struct Session<'a> {
     pub output: Vec<i32>,
     tokens: &'a Tokens,
     unknown: Option<i32>,
+    parse_special: bool,
     skipped: usize,
     merger: merge::Merger,
+    buffers: pipeline::Buffers,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(tokens: &'a Tokens, unknown: Option<i32>) -> Self {
-        Self { output: Vec::new(), tokens, unknown, skipped: 0, merger: merge::Merger::default() }
+    pub fn new(tokens: &'a Tokens, unknown: Option<i32>, parse_special: bool) -> Self {
+        let (output, merger, buffers) = Default::default();
+        Self { output, tokens, unknown, parse_special, skipped: 0, merger, buffers }
+    }
+
+    /// Whether text may become this token. Merges must not build a control token from a name that stayed text.
+    #[inline]
+    fn allows(&self, token: i32) -> bool {
+        self.parse_special || !self.tokens.attributes(token).contains(Attributes::CONTROL)
     }
 
     /// `None` is text that the vocabulary cannot spell.

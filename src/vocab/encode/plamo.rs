@@ -44,7 +44,7 @@ impl Plamo {
                 && scaled_score(id, tokens) > FORBIDDEN_SCORE
         };
         Ok(Self {
-            pieces: Trie::new(tokens.iter().filter(is_piece)),
+            pieces: Trie::new(tokens.iter().filter(is_piece))?,
             byte_tokens: (0..=255).map(bytes::byte_name).map(byte_token).collect::<Result<_>>()?,
             is_version_3: settings.kind == Kind::Plamo3,
         })
@@ -70,7 +70,7 @@ impl Plamo {
             let Some((_, char_len)) = unicode::decode_first(&text[at..]) else { continue };
             let step =
                 |token, len: usize, gain| Some(Step { score: steps[at + len]?.score + gain, len, token });
-            let pieces = self.pieces.prefixes(&text[at..]);
+            let pieces = self.pieces.prefixes(&text[at..]).filter(|&(id, _)| session.allows(id));
             let known = pieces.filter_map(|(id, len)| step(Some(id), len, scaled_score(id, session.tokens)));
             // Of equals the last wins, which is the longest.
             steps[at] =

@@ -1,38 +1,36 @@
 //! SentencePiece's BPE: any two neighbours that spell a token merge, the highest score first.
 
-use super::merge::Merge;
+use super::merge::{Merge, Neighbours};
 use super::{Session, mark_spaces};
 use crate::error::Result;
 use crate::vocab::bytes;
-use crate::vocab::settings::Settings;
+use crate::vocab::settings::{Prefix, Settings};
 use crate::vocab::tokens::Tokens;
 use crate::vocab::unicode;
 
 pub struct SentencePiece {
-    space_prefix: bool,
+    prefix: Prefix,
     byte_tokens: Vec<Option<i32>>,
-    /// For each two bytes, whether some token has them side by side. No merge crosses any other two, so the text
-    /// falls into short stretches that merge on their own.
-    neighbours: Vec<[bool; 256]>,
+    /// No merge crosses any others, so the text falls into short stretches that merge on their own.
+    neighbours: Neighbours,
 }
 
 impl SentencePiece {
     pub fn new(settings: &Settings, tokens: &Tokens) -> Self {
         let byte_tokens = (0..=255).map(|byte| byte_token(byte, tokens)).collect();
-        let mut neighbours = vec![[false; 256]; 256];
+        let mut neighbours = Neighbours::default();
         for pair in tokens.iter().flat_map(|(_, text)| text.windows(2)) {
-            neighbours[usize::from(pair[0])][usize::from(pair[1])] = true;
+            neighbours.insert(&pair[..1], &pair[1..]);
         }
-        Self { space_prefix: settings.space_prefix, byte_tokens, neighbours }
+        Self { prefix: settings.prefix, byte_tokens, neighbours }
     }
 
-    pub fn encode(&self, text: &[u8], session: &mut Session) -> Result<()> {
-        let text = mark_spaces(text, self.space_prefix)?;
+    pub fn encode(&self, text: &[u8], is_first: bool, session: &mut Session) -> Result<()> {
+        let text = mark_spaces(text, self.prefix.is_due(text, is_first))?;
         let (mut start, mut end) = (0, 0);
         for char in unicode::chunks(&text) {
             end += char.len();
-            let may_join = |&next: &u8| self.neighbours[usize::from(text[end - 1])][usize::from(next)];
-            if !text.get(end).is_some_and(may_join) {
+            if !self.neighbours.contains(char, &text[end..]) {
                 self.encode_stretch(&text[start..end], session)?;
                 start = end;
             }
@@ -44,7 +42,7 @@ impl SentencePiece {
         let tokens = session.tokens;
         let mut merger = std::mem::take(&mut session.merger);
         merger.run(text, |joined, _| {
-            let id = tokens.find(joined)?;
+            let id = tokens.find(joined).filter(|&id| session.allows(id))?;
             Some(Merge { cost: cost(tokens.score(id)), id })
         })?;
         for (text, id) in merger.symbols(text) {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
 use crate::vocab::bytes::SPACE_MARK;
-use crate::vocab::settings::Settings;
+use crate::vocab::settings::{Prefix, Settings};
 use crate::vocab::tokens::{Attributes, Tokens};
 use crate::vocab::trie::Trie;
 use crate::vocab::{TOKENIZING, unicode};
@@ -42,18 +42,18 @@ impl Unigram {
         Ok(Self {
             pieces: Trie::new(
                 tokens.with(Attributes::NORMAL | Attributes::USER_DEFINED | Attributes::UNUSED),
-            ),
-            user_defined: Trie::new(tokens.with(Attributes::USER_DEFINED)),
+            )?,
+            user_defined: Trie::new(tokens.with(Attributes::USER_DEFINED))?,
             rules: rules.unwrap_or_default(),
             unknown_score: worst - UNKNOWN_PENALTY,
             compose: settings.compose,
-            space_prefix: settings.space_prefix,
+            space_prefix: settings.prefix != Prefix::Never,
             collapse_spaces: settings.collapse_spaces,
         })
     }
 
     pub fn encode(&self, text: &[u8], session: &mut Session) -> Result<()> {
-        let text = if self.compose { Cow::Owned(unicode::compose(text)?) } else { Cow::Borrowed(text) };
+        let text = if self.compose { unicode::compose(text)? } else { Cow::Borrowed(text) };
         let text = self.mark_words(&self.apply_rules(&text)?)?;
         let steps = self.best_steps(&text, session.tokens)?;
         let ends =
@@ -67,8 +67,7 @@ impl Unigram {
         let mut normalized = Vec::new();
         while !text.is_empty() {
             let unchanged = |len| (&text[..len], len);
-            // llama.cpp exempts even the beginning of a user-defined token.
-            let exempt = Some(self.user_defined.walk(text).count()).filter(|&len| len > 0);
+            let exempt = self.user_defined.longest_prefix(text).map(|(_, len)| len);
             let (replacement, len) = (exempt.map(unchanged))
                 .or_else(|| self.rules.longest_rule(text))
                 .or_else(|| unicode::decode_first(text).map(|(_, len)| unchanged(len)))

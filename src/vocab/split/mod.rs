@@ -6,6 +6,7 @@
 pub mod names;
 mod parts;
 pub mod patterns;
+pub mod regexes;
 mod scripts;
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,7 @@
 //! text that is not empty.
 
 use super::Sink;
-use crate::vocab::unicode::{Char, Class};
+use crate::vocab::unicode::{Case, Char, Class};
 
 pub trait Set: Fn(Char) -> bool + Copy {}
 
@@ -28,7 +28,7 @@ pub fn isolate(text: &[Char], sink: Sink, matcher: impl Fn(&[Char]) -> Option<us
     }
 }
 
-/// Cuts at these positions, which ascend.
+/// Cuts at each position that lies beyond those before it.
 pub fn cut(text: &[Char], sink: Sink, positions: impl IntoIterator<Item = usize>) {
     let mut done = 0;
     for at in positions.into_iter().chain([text.len()]) {
@@ -148,8 +148,9 @@ pub fn contraction(text: &[Char], fold: impl Fn(Char) -> Option<u8>) -> Option<u
     }
 }
 
+/// Folds case as `(?i)` does, for the letters of contractions.
 pub fn any_case(char: Char) -> Option<u8> {
-    char.ascii().map(|byte| byte.to_ascii_lowercase())
+    if char.is('ſ') { Some(b's') } else { char.ascii().map(|byte| byte.to_ascii_lowercase()) }
 }
 
 /// Extends a match of `len` characters by the contraction that follows, if one does.
@@ -168,11 +169,10 @@ pub fn lines_or_spaces(text: &[Char]) -> Option<usize> {
     last_break.map(|at| at + 1).or_else(|| spaces(text))
 }
 
-/// `lead?upper*lower+|lead?upper+lower*`, where marks and letters outside ASCII count as both cases, as they do
-/// in llama.cpp.
-pub fn cased_word(text: &[Char]) -> Option<usize> {
-    let upper = |char| is_letter_or_mark(char) && !is_ascii(char, u8::is_ascii_lowercase);
-    let lower = |char| is_letter_or_mark(char) && !is_ascii(char, u8::is_ascii_uppercase);
+/// `lead?upper*lower+|lead?upper+lower*` over a set of letters and marks. Those without a case count as both.
+pub fn cased_word(text: &[Char], set: impl Set) -> Option<usize> {
+    let upper = |char: Char| char.case != Case::Lower && set(char);
+    let lower = |char: Char| char.case != Case::Upper && set(char);
     let ending_in_lower = |body: &[Char]| {
         let uppers = count(body, upper);
         let last_of_both = || body[..uppers].iter().rposition(|&char| lower(char)).map(|at| at + 1);

@@ -47,7 +47,7 @@ patterns! {
         lines_or_spaces(text);
 
     k2_horizon(text) =
-        contraction(text, |char| if char.is('ſ') { Some(b's') } else { any_case(char) }),
+        contraction(text, any_case),
         word(text, may_lead, |char| is_letter_or_mark(char) || char.is_any("\u{200C}\u{200D}")),
         up_to(text, 3, Char::is_number),
         signs(text, is_other, is_line_break),
@@ -57,23 +57,22 @@ patterns! {
         contraction(text, any_case),
         led_by(text, may_lead, phrase),
         up_to(text, 1, Char::is_number),
-        word(text, is_blank, is_other).map(|len| len + usize::from(is_at(text, len, is_line_break))),
+        word(text, is_blank, is_other).map(|len| len + usize::from(is_at(text, len, is_line_break_or_slash))),
         lines_or_spaces(text);
 
     kimi_k2(text) =
-        many(text, |char| char.is_in(scripts::HAN)),
-        word(text, may_lead, |char| char.is_letter() && !char.is_in(scripts::HAN))
+        many(text, scripts::is_han),
+        cased_word(text, |char| is_letter_or_mark(char) && !scripts::is_han(char))
             .map(|len| with_contraction(text, len)),
         up_to(text, 3, Char::is_number),
         signs(text, is_other, is_line_break),
         lines_or_spaces(text);
 
-    gpt4o(text) = cased_word(text).map(|len| with_contraction(text, len)), after_gpt4o_words(text, 3);
-    tekken(text) = cased_word(text), after_gpt4o_words(text, 1);
-    tekken_whole_numbers(text) = cased_word(text), after_gpt4o_words(text, usize::MAX);
-    tiny_aya(text) = uncased_word(text), after_gpt4o_words(text, 3);
-    youtu(text) = uncased_word(text), after_gpt4o_words(text, 1);
-    flint(text) = uncased_word(text), signs(text, is_sign, is_line_break), lines_or_spaces(text);
+    gpt4o(text) = gpt4o_word(text), after_gpt4o_words(text, 3);
+    tekken(text) = cased_word(text, is_letter_or_mark), after_gpt4o_words(text, 1);
+    tekken_whole_numbers(text) = cased_word(text, is_letter_or_mark), after_gpt4o_words(text, usize::MAX);
+    youtu(text) = gpt4o_word(text), after_gpt4o_words(text, 1);
+    flint(text) = gpt4o_word(text), signs(text, is_sign, is_line_break), lines_or_spaces(text);
 
     deepseek3(text) = deepseek3_word(text), signs(text, is_sign, is_line_break), lines_or_spaces(text);
     spark(text) = deepseek3_word(text), word(text, is_blank, is_sign), up_to(text, 1, is_line_break), spaces(text);
@@ -112,7 +111,7 @@ patterns! {
 
     deepseek_letters(text) = word(text, Char::is_space, |char| char.is_in(scripts::CASED_LETTERS));
     deepseek_signs(text) = word(text, Char::is_space, |char| char.is_in(scripts::DEEPSEEK_SIGNS));
-    deepseek_asian(text) = many(text, |char| char.is_in(scripts::DEEPSEEK_ASIAN) && !char.is_space());
+    deepseek_asian(text) = many(text, |char| char.is_in(scripts::DEEPSEEK_ASIAN));
     han_and_kana(text) = many(text, |char| char.is_in(scripts::HAN_AND_KANA));
     afmoe_asian(text) = many(text, |char| char.is_in(scripts::AFMOE_ASIAN));
     youtu_asian(text) = scripts::YOUTU_ASIAN.iter().find_map(|script| many(text, |char| char.is_in(script)));
@@ -142,9 +141,8 @@ fn after_gpt4o_words(text: &[Char], digits: usize) -> Option<usize> {
         .or_else(|| lines_or_spaces(text))
 }
 
-/// GPT-4o's word in the patterns for which llama.cpp does not tell the cases apart.
-fn uncased_word(text: &[Char]) -> Option<usize> {
-    word(text, may_lead, is_letter_or_mark).map(|len| with_contraction(text, len))
+fn gpt4o_word(text: &[Char]) -> Option<usize> {
+    cased_word(text, is_letter_or_mark).map(|len| with_contraction(text, len))
 }
 
 fn deepseek3_word(text: &[Char]) -> Option<usize> {
@@ -192,9 +190,15 @@ pub fn after_thousands(text: &[Char], sink: Sink) {
     cut(text, sink, thousands(text, Char::is_number).filter(|(at, run)| *at > run.start).map(|(at, _)| at));
 }
 
-/// Cuts before each full group of ASCII digits.
+/// Cuts around each group of a number that ends a word.
+pub fn around_thousands(text: &[Char], sink: Sink) {
+    let groups = thousands(text, Char::is_decimal).filter(|(_, run)| !is_at(text, run.end, Char::is_in_word));
+    cut(text, sink, groups.flat_map(|(at, run)| [run.start, at]));
+}
+
+/// Cuts before each full group of digits.
 pub fn before_thousands(text: &[Char], sink: Sink) {
-    cut(text, sink, thousands(text, is_digit).filter(|(at, run)| *at < run.end).map(|(at, _)| at));
+    cut(text, sink, thousands(text, Char::is_decimal).filter(|(at, run)| *at < run.end).map(|(at, _)| at));
 }
 
 /// Cuts the runs of white space that [`llama3`] leaves into powers of two, up to 512.

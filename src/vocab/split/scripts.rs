@@ -1,12 +1,19 @@
 //! The ranges of code points that pre-tokenizers name.
 
+use unicode_script::{Script, UnicodeScript};
+
+use crate::vocab::unicode::Char;
+
 type Ranges = &'static [std::ops::RangeInclusive<u32>];
 
-#[rustfmt::skip]
-pub const HAN: Ranges = &[
-    0x3400..=0x4DBF, 0x4E00..=0x9FFF, 0xF900..=0xFAFF, 0x20000..=0x2A6DF, 0x2A700..=0x2EBEF,
-    0x2F800..=0x2FA1F,
-];
+/// `\p{Han}`
+pub fn is_han(char: Char) -> bool {
+    match char.code {
+        ..0x2E80 => false,
+        0x4E00..=0x9FFF => true,
+        code => char::from_u32(code).is_some_and(|scalar| scalar.script() == Script::Han),
+    }
+}
 
 pub const HAN_AND_KANA: Ranges = &[0x3040..=0x30FF, 0x4E00..=0x9FA5];
 

@@ -81,7 +81,7 @@ fn tokenizers() -> [Vec<u8>; 4] {
     });
     let fallback = json!({
         "added_tokens": added,
-        "pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "first"},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"},
         "model": {"type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": ["a b"]},
     });
     let word_piece = json!({

@@ -49,7 +49,7 @@ pub fn run(input: &[u8]) -> bool {
     let (add_special, parse_special) = (switches & 1 == 1, switches & 2 == 2);
     let tokens = vocab.tokenize(text, add_special, parse_special).unwrap();
     assert!(tokens.iter().all(|&token| vocab.contains(token)));
-    vocab.detokenize(&tokens, add_special, parse_special);
+    vocab.detokenize(&tokens, add_special, parse_special).unwrap();
 
     if *is_lossless {
         let text = String::from_utf8_lossy(text);

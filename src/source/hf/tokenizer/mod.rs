@@ -1,166 +1,103 @@
-//! A folder's tokenizer files, as the `tokenizer.*` keys that upstream's converter writes.
+//! A folder's tokenizer as `tokenizer.*` keys: the exact pipeline for this library, and for llama.cpp the nearest
+//! that its own keys can say.
 
+mod added;
+mod class;
+mod definition;
+mod files;
+mod frame;
+mod nearest;
 mod pre_tokenizer;
 mod roles;
 mod sentence_piece;
 mod templates;
 #[cfg(test)]
 mod tests;
-mod token_list;
+mod vocabulary;
 
 use std::path::Path;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use super::json;
 use crate::error::{Result, Within};
+use crate::os::grow::try_collect;
 use crate::source::{Array, Metadata, Strings, Value};
-use token_list::TokenList;
+use crate::vocab::{Description, pipeline_keys};
+use added::AddedTokens;
+use class::Class;
+use definition::Definition;
+use files::Files;
+use frame::Frame;
+use roles::Roles;
 
-const TOKENIZER: &str = "tokenizer.json";
-const SENTENCE_PIECE: &str = "tokenizer.model";
-
-/// The JSON files that bear on the tokenizer. One that is missing reads as null, like any field of it.
-struct Files<'a> {
-    folder: &'a Path,
-    model_config: &'a Json,
-    tokenizer: Json,
-    config: Json,
-    special_tokens: Json,
-}
+/// What an error says that memory was for.
+const PURPOSE: &str = "the vocabulary";
 
 /// `vocab_size` is the number of rows of the model's embedding, which may be more than the tokenizer uses.
-pub fn read(folder: &Path, config: &Json, vocab_size: usize, metadata: &mut Metadata) -> Result<()> {
-    let files = Files {
-        folder,
-        model_config: config,
-        tokenizer: optional_json(folder, TOKENIZER)?,
-        config: optional_json(folder, "tokenizer_config.json")?,
-        special_tokens: optional_json(folder, "special_tokens_map.json")?,
-    };
-    let mut tokens = TokenList::new(vocab_size)?;
-    let model = &files.tokenizer["model"];
-    // Old files do not name the type.
-    let guessed = if model["merges"].is_array() { "BPE" } else { "WordPiece" };
-    match model["type"].as_str().unwrap_or(guessed) {
-        _ if files.tokenizer.is_null() => {
-            ensure!(
-                folder.join(SENTENCE_PIECE).exists(),
-                "the folder has neither {TOKENIZER} nor {SENTENCE_PIECE}"
-            );
-            sentence_piece::describe(&files, &mut tokens, metadata)?;
-        }
-        "BPE" if model["byte_fallback"] == true => sentence_piece::describe(&files, &mut tokens, metadata)?,
-        "BPE" => describe_byte_level(&files, &mut tokens, metadata).within(|| TOKENIZER)?,
-        "WordPiece" => describe_word_piece(&files, &mut tokens, metadata).within(|| TOKENIZER)?,
-        other => {
-            return Err(unsupported!("{TOKENIZER}: a {other} tokenizer must be converted to GGUF first"));
-        }
+/// With `lowercase`, as sentence-transformers may ask, that is the first normalizer.
+pub fn read(
+    folder: &Path,
+    config: &Json,
+    vocab_size: usize,
+    lowercase: bool,
+    metadata: &mut Metadata,
+) -> Result<()> {
+    let files = Files::read(folder, config)?;
+    let class = Class::of(&files, metadata.get("general.architecture")?.unwrap_or_default());
+    let mut definition = Definition::read(&files, class, vocab_size)?;
+    if lowercase && !definition.steps().any(|step| step["type"] == "Lowercase") {
+        definition.normalizer = json!({"normalizers": [{"type": "Lowercase"}, definition.normalizer]});
     }
-    roles::describe(&files, &tokens, metadata);
-    templates::describe(&files, metadata)?;
-    describe_switches(&files, metadata);
-    if metadata.get("general.architecture")? == Some("llama") {
-        describe_llama_quirks(&files, vocab_size, metadata);
-    }
-    tokens.write(metadata);
-    Ok(())
-}
+    let added = AddedTokens::read(&files, &definition)?;
+    let roles = Roles::read(&files, &definition, &added);
+    let frame =
+        Frame::read(&files, &definition, &added, &roles).within(|| "the tokenizer's post-processor")?;
 
-fn optional_json(folder: &Path, name: &str) -> Result<Json> {
-    let path = folder.join(name);
-    if path.exists() { json::read(&path) } else { Ok(Json::Null) }
+    // A single token is its role's, so that overriding the role's key works as for any GGUF file.
+    let several = |side: &[i32]| if side.len() > 1 { side.to_vec() } else { Vec::new() };
+    let description = json!({
+        "normalizer": definition.normalizer,
+        "pre_tokenizer": definition.pre_tokenizer,
+        "model": definition.options,
+        "opening": several(&frame.opening),
+        "closing": several(&frame.closing),
+        "ends": roles.ends,
+    });
+    let description = description.to_string().into_bytes();
+    // Quantizing loads no vocabulary, and must not write one that cannot be loaded.
+    Description::parse(&description).within(|| definition.file)?;
+
+    nearest::describe(&files, &definition, &added, metadata)?;
+    roles.describe(&frame, metadata);
+    templates::describe(&files, metadata)?;
+    metadata.set(pipeline_keys::DESCRIPTION, Value::Text(description));
+    definition.vocabulary.describe(metadata)?;
+    added.describe(metadata)
 }
 
 fn set(metadata: &mut Metadata, name: &str, value: Value) {
     metadata.set(&format!("tokenizer.ggml.{name}"), value);
 }
 
-fn set_family(metadata: &mut Metadata, model: &str, pre_tokenizer: &str) {
-    set(metadata, "model", Value::Text(model.into()));
-    set(metadata, "pre", Value::Text(pre_tokenizer.into()));
+fn int_array(ints: impl Iterator<Item = i64>) -> Result<Value> {
+    Ok(Value::Array(Array::Ints(try_collect(ints, PURPOSE)?)))
 }
 
-fn set_flag(metadata: &mut Metadata, name: &str, flag: &Json) {
-    if let Some(flag) = flag.as_bool() {
-        set(metadata, name, Value::Bool(flag));
-    }
+fn text_array(mut texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Value> {
+    let mut strings = Strings::default();
+    texts.try_for_each(|text| strings.try_push(text.as_ref().as_bytes()))?;
+    Ok(Value::Array(Array::Texts(strings)))
 }
 
 fn items(array: &Json) -> &[Json] {
     array.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened.
-/// The parser has already limited their depth.
-fn steps(component: &Json) -> Vec<&Json> {
-    match ["normalizers", "pretokenizers", "processors"].iter().find_map(|key| component[key].as_array()) {
-        Some(inner) => inner.iter().flat_map(steps).collect(),
-        None => component.is_object().then_some(component).into_iter().collect(),
-    }
+fn entries(object: &Json) -> impl Iterator<Item = (&str, &Json)> {
+    object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
 }
 
-/// Each merge's two strings, best first.
-fn merges(tokenizer: &Json) -> impl Iterator<Item = Result<(&str, &str)>> {
-    items(&tokenizer["model"]["merges"]).iter().map(|merge| {
-        let pair = match items(merge) {
-            [left, right] => left.as_str().zip(right.as_str()),
-            _ => merge.as_str().and_then(|merge| merge.split_once(' ')),
-        };
-        pair.ok_or_else(|| invalid!("the merge {merge} is not a pair of strings"))
-    })
-}
-
-fn describe_byte_level(files: &Files, tokens: &mut TokenList, metadata: &mut Metadata) -> Result<()> {
-    set_family(metadata, "gpt2", pre_tokenizer::recognise(&files.tokenizer)?);
-    tokens.read_vocabulary(&files.tokenizer)?;
-    tokens.read_added(files);
-    let spell = |part: &str| part.replace(' ', "Ġ");
-    let join = |(left, right)| [spell(left), spell(right)].join(" ");
-    let merges: Strings = merges(&files.tokenizer).map(|pair| pair.map(join)).collect::<Result<_>>()?;
-    set(metadata, "merges", Value::Array(Array::Texts(merges)));
-    Ok(())
-}
-
-fn describe_word_piece(files: &Files, tokens: &mut TokenList, metadata: &mut Metadata) -> Result<()> {
-    set_family(metadata, "bert", "default");
-    tokens.read_vocabulary(&files.tokenizer)?;
-    tokens.read_added(files);
-    tokens.mark_word_starts(files.tokenizer["model"]["continuing_subword_prefix"].as_str().unwrap_or("##"));
-    Ok(())
-}
-
-fn describe_switches(files: &Files, metadata: &mut Metadata) {
-    const ON: Json = Json::Bool(true);
-    for step in steps(&files.tokenizer["normalizer"]) {
-        match step["type"].as_str() {
-            Some("NFC") => set_flag(metadata, "normalizer.nfc", &ON),
-            Some("Lowercase") => set_flag(metadata, "normalizer.lowercase", &ON),
-            Some("StripAccents") => set_flag(metadata, "normalizer.strip_accents", &ON),
-            Some("BertNormalizer") => {
-                set_flag(metadata, "normalizer.lowercase", &step["lowercase"]);
-                set_flag(metadata, "normalizer.strip_accents", &step["strip_accents"]);
-            }
-            _ => {}
-        }
-    }
-    for scheme in
-        steps(&files.tokenizer["pre_tokenizer"]).iter().filter_map(|step| step["prepend_scheme"].as_str())
-    {
-        set(metadata, "metaspace.prepend_scheme", Value::Text(scheme.into()));
-    }
-    set_flag(metadata, "clean_spaces", &files.config["clean_up_tokenization_spaces"]);
-}
-
-/// The converter knows two model families by the size of their vocabulary.
-fn describe_llama_quirks(files: &Files, vocab_size: usize, metadata: &mut Metadata) {
-    const CODE_LLAMA: usize = 32016;
-    const CODE_LLAMA_EOT: i128 = 32010;
-    const STARCODER_AND_SMOLLM: usize = 49152;
-    set_flag(metadata, "add_space_prefix", &files.config["add_prefix_space"]);
-    match vocab_size {
-        CODE_LLAMA => set(metadata, "eot_token_id", Value::Int(CODE_LLAMA_EOT)),
-        STARCODER_AND_SMOLLM => set(metadata, "add_bos_token", Value::Bool(false)),
-        _ => {}
-    }
+/// `2.0` counts as 2.
+fn as_id(id: &Json) -> Option<i32> {
+    id.as_f64().filter(|id| id.fract() == 0.0 && (0.0..=i32::MAX.into()).contains(id)).map(|id| id as i32)
 }

@@ -1,134 +1,79 @@
-//! Which tokens begin, end and separate texts, and whether they are added. The post-processor is believed first,
-//! then `tokenizer_config.json`, then `config.json`.
-
-use std::collections::HashMap;
+//! Which tokens begin, end and separate texts. The tokenizer's files are believed first, then `config.json`.
 
 use serde_json::Value as Json;
 
-use super::token_list::TokenList;
-use super::{Files, items, set, steps};
+use super::added::{self, AddedTokens};
+use super::definition::Definition;
+use super::files::Files;
+use super::frame::Frame;
+use super::{as_id, items, set};
 use crate::source::{Metadata, Value};
 
-/// Each role's name in the JSON files and in GGUF.
-const ROLES: [(&str, &str); 7] = [
-    ("bos", "bos"),
-    ("eos", "eos"),
-    ("unk", "unknown"),
-    ("sep", "seperator"),
-    ("pad", "padding"),
-    ("mask", "mask"),
-    ("eot", "eot"),
-];
-const CONFIGURABLE: [&str; 7] = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"];
+/// Far more than any model has.
+const MAX_ENDS: usize = 1024;
 
-#[derive(Default)]
-struct Roles<'a> {
-    names: HashMap<&'static str, &'a str>,
-    added: HashMap<&'static str, bool>,
+pub struct Roles {
+    pub bos: Option<i32>,
+    pub eos: Option<i32>,
+    pub cls: Option<i32>,
+    pub sep: Option<i32>,
+    eot: Option<i32>,
+    unknown: Option<i32>,
+    pad: Option<i32>,
+    mask: Option<i32>,
+    /// The tokens at which transformers stops generating.
+    pub ends: Vec<i32>,
 }
 
-/// A token is given as its text, or as an object that has it.
-fn name_in<'a>(file: &'a Json, role: &str) -> Option<&'a str> {
-    let token = &file[format!("{role}_token")];
-    token.as_str().or(token["content"].as_str()).filter(|name| !name.is_empty())
-}
-
-pub fn all_names<'a>(files: &'a Files) -> impl Iterator<Item = &'a str> {
-    CONFIGURABLE
-        .iter()
-        .filter_map(|role| name_in(&files.config, role).or(name_in(&files.special_tokens, role)))
-}
-
-pub fn describe(files: &Files, tokens: &TokenList, metadata: &mut Metadata) {
-    let roles = Roles::read(files);
-    for (role, key) in ROLES {
-        if let Some(id) = find_id(role, roles.name(role), files, tokens) {
-            set(metadata, &format!("{key}_token_id"), Value::Int(id as i128));
+impl Roles {
+    pub fn read(files: &Files, definition: &Definition, added: &AddedTokens) -> Self {
+        let ids = |ids: &Json| -> Vec<i32> {
+            let ids = items(ids).iter().chain([ids]).filter_map(as_id);
+            ids.filter(|&id| definition.vocabulary.has_row(id)).take(MAX_ENDS).collect()
+        };
+        let named = |role| added.id(added::of_role(role, files, definition)?.text);
+        let configured = |role| ids(&files.model_config[format!("{role}_token_id")]).first().copied();
+        let usual = |role| {
+            added.id(definition.class.token(role)?).filter(|id| added.iter().any(|(own, _)| own == *id))
+        };
+        let id = |role| named(role).or_else(|| configured(role)).or_else(|| usual(role));
+        let ends = files.generation_config.get("eos_token_id").unwrap_or(&files.model_config["eos_token_id"]);
+        Self {
+            bos: named("bos").or_else(|| named("cls")).or_else(|| id("bos")),
+            eos: named("eos").or_else(|| named("sep")).or_else(|| id("eos")),
+            cls: id("cls"),
+            sep: id("sep"),
+            // Code Llama's ends a filled-in gap.
+            eot: id("eot").or_else(|| added.id("▁<EOT>")),
+            unknown: definition.options["unk_token"]
+                .as_str()
+                .and_then(|name| added.id(name))
+                .or_else(|| id("unk")),
+            pad: id("pad"),
+            mask: id("mask"),
+            ends: ids(ends),
         }
     }
-    for role in ["bos", "eos", "sep"] {
-        let key = format!("add_{role}_token");
-        if let Some(added) = roles.added.get(role).copied().or(files.config[&key].as_bool()) {
-            set(metadata, &key, Value::Bool(added));
-        }
-    }
-}
 
-fn find_id(role: &str, name: Option<&str>, files: &Files, tokens: &TokenList) -> Option<usize> {
-    let configured = &files.model_config[format!("{role}_token_id")];
-    let added = name.and_then(|name| {
-        items(&files.tokenizer["added_tokens"]).iter().find(|token| token["content"] == name)
-    });
-    let id = added.and_then(|token| tokens.checked(&token["id"])).or(tokens.checked(configured));
-    if id.is_some() || role != "eos" {
-        return id;
-    }
-    // The converter gives up here, and then generation would never stop.
-    let name = name.or(name_in(&files.special_tokens, role));
-    name.and_then(|name| tokens.find(name)).or(tokens.checked(&configured[0]))
-}
-
-impl<'a> Roles<'a> {
-    fn read(files: &'a Files) -> Self {
-        let names = CONFIGURABLE.iter().filter_map(|&role| Some((role, name_in(&files.config, role)?)));
-        let mut roles = Self { names: names.collect(), ..Self::default() };
-        roles.suggest("bos", roles.name("cls"));
-        roles.suggest("eos", roles.name("sep"));
-        for step in steps(&files.tokenizer["post_processor"]) {
-            match step["type"].as_str() {
-                Some("ByteLevel") => {
-                    for role in ["bos", "eos"] {
-                        roles.added.entry(role).or_insert(false);
-                    }
-                }
-                Some("RobertaProcessing") => {
-                    roles.added.extend([("bos", true), ("eos", true), ("sep", true)]);
-                    roles.suggest("sep", step["sep"][0].as_str());
-                }
-                Some("TemplateProcessing") => {
-                    roles.read_template(items(&step["single"]), items(&step["pair"]))
-                }
-                _ => {}
+    /// llama.cpp frames a text with the BOS and EOS tokens, so the frame's own take those roles.
+    pub fn describe(&self, frame: &Frame, metadata: &mut Metadata) {
+        let eos = frame.closing.last().copied().or(self.eos);
+        let roles = [
+            ("bos", frame.opening.first().copied().or(self.bos)),
+            ("eos", eos),
+            ("eot", self.eot.or(self.eos.filter(|_| self.eos != eos))),
+            ("unknown", self.unknown),
+            ("seperator", frame.separator.or(self.sep)),
+            ("padding", self.pad),
+            ("mask", self.mask),
+        ];
+        for (role, id) in roles {
+            if let Some(id) = id {
+                set(metadata, &format!("{role}_token_id"), Value::Int(id.into()));
             }
         }
-        roles
-    }
-
-    fn name(&self, role: &str) -> Option<&'a str> {
-        self.names.get(role).copied()
-    }
-
-    /// Names a role that has no name yet.
-    fn suggest(&mut self, role: &'static str, name: Option<&'a str>) {
-        self.names.extend(self.name(role).or(name).map(|name| (role, name)));
-    }
-
-    fn is_any(&self, name: Option<&str>, roles: [&str; 2]) -> bool {
-        name.is_some() && roles.iter().any(|role| self.name(role) == name)
-    }
-
-    /// The templates list the special tokens around one text, and around and between two.
-    fn read_template(&mut self, single: &'a [Json], pair: &'a [Json]) {
-        let special = |part: &'a Json| part["SpecialToken"]["id"].as_str();
-        let (opening, closing) = (single.first().and_then(special), single.last().and_then(special));
-        if opening.is_some() {
-            self.suggest("bos", opening);
-            self.suggest("cls", opening);
-            self.added.insert("bos", self.is_any(opening, ["bos", "cls"]));
-        }
-        if let Some(closing) = closing {
-            let displaced = self.names.insert("eos", closing).filter(|&eos| eos != closing);
-            self.suggest("eot", displaced);
-            self.added.insert("eos", true);
-        }
-        let from_first_text = pair.iter().map(special).skip_while(Option::is_some);
-        let between: Vec<_> = from_first_text.skip(1).take_while(Option::is_some).collect();
-        // If each text is closed anyway, the first token between two is that closing one.
-        let mut separators = between.iter().skip(closing.iter().len());
-        if !between.is_empty() {
-            let separates = separators.any(|&name| self.is_any(name, ["sep", "eos"]));
-            self.added.insert("sep", separates);
-            self.suggest("sep", self.name("eos").filter(|_| separates));
-        }
+        set(metadata, "add_bos_token", Value::Bool(!frame.opening.is_empty()));
+        set(metadata, "add_eos_token", Value::Bool(!frame.closing.is_empty()));
+        set(metadata, "add_sep_token", Value::Bool(frame.separator.is_some()));
     }
 }

@@ -1,0 +1,31 @@
+//! Hash tables whose size a file decides.
+
+use std::hash::Hash;
+
+use hashbrown::TryReserveError;
+
+use super::VOCABULARY;
+use crate::error::{Error, Result};
+use crate::os::grow::ensure_room;
+
+pub type Table<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
+
+/// A table that takes `len` entries without growing.
+pub fn table_for<K: Eq + Hash, V>(len: usize) -> Result<Table<K, V>> {
+    let mut table = Table::default();
+    make_room_in(&mut table, len).map(|()| table)
+}
+
+pub fn make_room_in<K: Eq + Hash, V>(table: &mut Table<K, V>, additional: usize) -> Result<()> {
+    match table.len() + additional {
+        len if len <= table.capacity() => Ok(()),
+        len => reserve::<(K, V)>(len, || table.try_reserve(additional)),
+    }
+}
+
+/// Grows a table to `len` entries, which may leave it half empty.
+pub fn reserve<T>(len: usize, try_reserve: impl FnOnce() -> Result<(), TryReserveError>) -> Result<()> {
+    let bytes = 2 * len * (size_of::<T>() + 1);
+    ensure_room(bytes, VOCABULARY)?;
+    try_reserve().map_err(|_| Error::out_of_memory(bytes, VOCABULARY))
+}
