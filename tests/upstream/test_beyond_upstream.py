@@ -15,7 +15,7 @@ LIMIT = 1e-3
 TOKENS = random_tokens(45)
 SHAPE = Shape(layers=LAYERS, width=WIDTH, feed_forward=48, heads=4, kv_heads=2, head_size=16, vocab_size=VOCAB_SIZE)
 WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
-OPENAI_ROPE = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 64, "truncate": False}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "original_max_position_embeddings": 64}
 
 
 def gguf_tensors(model, architecture):
@@ -42,6 +42,12 @@ def gguf_tensors(model, architecture):
     [
         ("phi3", {WINDOW: 9}, "phi3", {"sliding_window": 9}),
         ("qwen2vl", {EPSILON: 1e-2, "rope.dimension_sections": [4, 2, 2, 0]}, "qwen2", {"rms_norm_eps": 1e-2}),
+        (
+            "qwen2",
+            {**yarn(32.0, 64), "rope.scaling.yarn_beta_fast": 2.0, "rope.scaling.yarn_beta_slow": 0.25},
+            "qwen2",
+            {"rope_parameters": YARN | {"beta_fast": 2.0, "beta_slow": 0.25}},
+        ),
         ("ernie4_5", {}, "ernie4_5", {"use_bias": True, "rope_theta": 1e4}),
         ("exaone4", {WINDOW: 9}, "exaone4", {"sliding_window": 9, "sliding_window_pattern": 4}),
         (
@@ -49,7 +55,7 @@ def gguf_tensors(model, architecture):
             {WINDOW: 9, "expert_count": 4, "expert_used_count": 2, "expert_feed_forward_length": 48, **yarn(32.0, 64)},
             "gpt_oss",
             {"sliding_window": 9, "num_local_experts": 4, "num_experts_per_tok": 2}
-            | {"rope_parameters": OPENAI_ROPE | {"rope_theta": 1e4}},
+            | {"rope_parameters": YARN | {"truncate": False}},
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

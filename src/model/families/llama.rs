@@ -28,8 +28,6 @@ pub fn build_seed_oss(loader: &mut Loader) -> Result<Network> {
 pub fn build_mistral3(loader: &mut Loader) -> Result<Network> {
     let mut network = build(loader)?;
     let (Positioning { full: rope, temperature, .. }, keys) = (&mut network.positioning, loader.keys());
-    rope.beta_fast = keys.get("rope.scaling.yarn_beta_fast")?.unwrap_or(rope.beta_fast);
-    rope.beta_slow = keys.get("rope.scaling.yarn_beta_slow")?.unwrap_or(rope.beta_slow);
     rope.log_multiplier = keys.get("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
     let length = rope.original_context;
     *temperature = keys.nonzero("attention.temperature_scale")?.map(|scale| Temperature { scale, length });

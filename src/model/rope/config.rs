@@ -159,6 +159,11 @@ impl RopeConfig {
             other => return Err(unsupported!("unknown rope scaling '{other}'")),
         };
         let factor: Option<f32> = keys.get("rope.scaling.factor")?.or(keys.get("rope.scale_linear")?);
+        let usual = Self::default();
+        let beta = |end: &str, usual: f32| {
+            let given = keys.get(&format!("rope.scaling.yarn_beta_{end}"));
+            given.map(|given| given.filter(|&turns: &f32| turns > 0.0).unwrap_or(usual))
+        };
         Ok(Self {
             kind,
             pairs: Self::pairs(dims, head_dim)?,
@@ -168,7 +173,9 @@ impl RopeConfig {
             freq_scale: factor.filter(|&factor| factor != 0.0).map_or(1.0, f32::recip),
             attn_factor: keys.get("rope.scaling.attn_factor")?.unwrap_or(1.0),
             original_context: keys.nonzero("rope.scaling.original_context_length")?.unwrap_or(n_ctx_train),
-            ..Self::default()
+            beta_fast: beta("fast", usual.beta_fast)?,
+            beta_slow: beta("slow", usual.beta_slow)?,
+            ..usual
         })
     }
 
