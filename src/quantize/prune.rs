@@ -4,7 +4,10 @@ use super::roles::split_at_layer;
 use crate::error::Result;
 use crate::source::{Array, Keys, Metadata, Value};
 
-/// The ends of the names of arrays that have no element for each layer, though they may be as long.
+/// The ends of the names of arrays that have an element for each layer, though they may leave out those that draft.
+const BY_LAYER: [&str; 5] =
+    ["_pattern", "head_count", "head_count_kv", "feed_forward_length", RECURRENT_LAYERS];
+/// Of those that have not, though they may be as long.
 const NOT_BY_LAYER: [&str; 4] = ["sections", "divisors", "_layers", "_indexes"];
 pub(super) const RECURRENT_LAYERS: &str = "attention.recurrent_layers";
 pub(super) const SHARED_KV_LAYERS: &str = "attention.shared_kv_layers";
@@ -53,17 +56,15 @@ impl Pruning<'_> {
             } else if matches!(name, "nextn_predict_layers" | SHARED_KV_LAYERS) {
                 let trunk = layers.saturating_sub(metadata.require(key)?);
                 keys.set(key, &Value::Int((self.kept_below(layers) - self.kept_below(trunk)) as i128))?;
-            } else if len == layers && is_by_layer(name) {
-                keys.keep_elements(
-                    key,
-                    &(0..layers).map(|layer| !self.0.contains(&layer)).collect::<Vec<_>>(),
-                );
+            } else if is_by_layer(name, len, layers) {
+                keys.keep_elements(key, &(0..len).map(|layer| !self.0.contains(&layer)).collect::<Vec<_>>());
             }
         }
         Ok(())
     }
 }
 
-fn is_by_layer(key: &str) -> bool {
-    key == RECURRENT_LAYERS || !NOT_BY_LAYER.iter().any(|end| key.ends_with(end))
+fn is_by_layer(key: &str, len: usize, layers: usize) -> bool {
+    let is_among = |ends: &[&str]| ends.iter().any(|end| key.ends_with(end));
+    len > 0 && is_among(&BY_LAYER) || len == layers && !is_among(&NOT_BY_LAYER)
 }
