@@ -63,8 +63,8 @@ impl Context {
     pub fn new(model: Arc<Model>, options: &Options) -> Result<Self> {
         let mode = Mode::resolve(options, &model.config);
         let sizes = Sizes::resolve(options, model.config.n_ctx_train, mode.causal)?;
-        let layout =
-            model.is_decoder().then(|| Layout::new(&model.config.memory, options.memory_settings(sizes)));
+        let has_memory = model.is_decoder() && !mode.takes_whole_texts(&model.config);
+        let layout = has_memory.then(|| Layout::new(&model.config.memory, options.memory_settings(sizes)));
         let layout = layout.transpose()?;
         let memory = layout.clone().map(|mut layout| {
             if !model.has_weights() {

@@ -90,6 +90,11 @@ impl Mode {
             threads: options.threads,
         }
     }
+
+    /// Programs take a memory and last-token pooling as leave to cut a text anywhere, which needs a causal mask.
+    pub(super) fn takes_whole_texts(&self, config: &Config) -> bool {
+        self.embeddings && self.pooling == Pooling::Last && !self.causal && !config.causal
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,6 +13,7 @@ pub struct Pooled {
     sequences: SequenceSet,
     /// A row for each of `sequences`, in their order.
     vectors: Table,
+    /// Padded with zeros, since llama-embedding reads as many values as an embedding has.
     scores: Table,
     /// One row: the results of the pooling modes, side by side.
     joined: Table,
@@ -23,7 +24,7 @@ impl Pooled {
         Self {
             sequences: SequenceSet::default(),
             vectors: Table::new("pooled embeddings", config.n_embd_out),
-            scores: Table::new("rank scores", config.n_cls_out),
+            scores: Table::new("rank scores", config.n_cls_out.max(config.n_embd_out)),
             joined: Table::new("pooled states", config.n_embd_token * config.own_pooling.modes.len().max(1)),
         }
     }
@@ -46,12 +47,12 @@ impl Pooled {
         self.scores.reset(if ranks { sequences.len() } else { 0 })?;
         self.joined.reset(1)?;
         let model = Arc::clone(runner.model());
-        let Config { ref own_pooling, ranked_token, n_embd_token, .. } = model.config;
+        let Config { ref own_pooling, ranked_token, n_embd_token, n_cls_out, .. } = model.config;
         for (row, sequence) in sequences.iter().enumerate() {
             let members = (0..entries.len()).filter(|&index| entries[index].sequences.contains(sequence));
             if let Some(index) = ranks.then(|| ranked(ranked_token, mode, entries, members.clone())).flatten()
             {
-                runner.classify(states.row(index), self.scores.row_mut(row))?;
+                runner.classify(states.row(index), &mut self.scores.row_mut(row)[..n_cls_out])?;
                 continue;
             }
             let skipped = prompt_len(own_pooling, members.clone().map(|index| entries[index].token));
@@ -62,7 +63,7 @@ impl Pooled {
             }
             runner.finish_embedding(joined, vector)?;
             if ranks {
-                runner.classify(vector, self.scores.row_mut(row))?;
+                runner.classify(vector, &mut self.scores.row_mut(row)[..n_cls_out])?;
             }
         }
         self.sequences = sequences;

@@ -120,6 +120,15 @@ def test_tokens_have_the_width_of_the_embedding(ours, tmp_path):
     assert relative_error(rows, truth["sentence_embedding"]) < LIMIT
 
 
+def test_the_server_keeps_the_texts_of_a_bidirectional_decoder_whole(ours, tmp_path):
+    chosen = [transformer(tmp_path, BODIES[2]), modules.Pooling(WIDTH, "lasttoken"), modules.Normalize()]
+    model, texts = SentenceTransformer(modules=chosen), [TEXTS[0] + end for end in " xyz"]
+    options = "--embeddings", "--parallel", 2, "-b", 32, "-ub", 32, "-c", 512, "-t", 1
+    with serve(ours, tmp_path, "-m", save(model, tmp_path / "model"), *options) as server:
+        rows = [row["embedding"] for row in server.post("/v1/embeddings", input=texts)["data"]]
+    assert relative_error(rows, model.encode(texts, batch_size=1)) < LIMIT
+
+
 def test_cross_encoders_made_of_modules(ours, tmp_path):
     head = modules.Dense(WIDTH, 2, activation_function=None, module_output_name="scores")
     model = CrossEncoder(modules=[transformer(tmp_path, BODIES[0]), modules.Pooling(WIDTH), head])
@@ -162,7 +171,8 @@ def test_the_stock_programs_rank_pairs(ours, reranker, tmp_path):
     pairs = "\n".join(f"{QUERY}\t{document}" for document in DOCUMENTS)
     options = "--pooling", "rank", "--embd-normalize", -1, "--embd-output-format", "array", "-t", 1
     scores = json.loads(ours.tool("llama-embedding", "-m", path, "-p", pairs, *options).stdout)
-    assert relative_error(np.ravel(scores), truth) < 1e-2
+    assert relative_error([row[0] for row in scores], truth) < 1e-2
+    assert not np.any([row[1:] for row in scores])
     with serve(ours, tmp_path, "-m", path, "--reranking", "--parallel", 4, "-t", 1) as server:
         results = server.post("/rerank", query=QUERY, documents=DOCUMENTS)["results"]
     scores = [result["relevance_score"] for result in sorted(results, key=lambda result: result["index"])]
