@@ -58,7 +58,8 @@ download_if_there() {
 
 # The files that the sentence-transformers modules of a folder may have.
 module_files() {
-    grep -oE '"path": *"[A-Za-z0-9_-]+"' "$1/modules.json" | cut -d '"' -f 4 | sed 's|.*|&/config.json &/model.safetensors|'
+    grep -oE '"path": *"[A-Za-z0-9_-]+"' "$1/modules.json" | cut -d '"' -f 4 |
+        sed 's|.*|&/config.json &/model.safetensors|'
 }
 
 # download_repository OWNER/NAME REVISION FOLDER [FURTHER_FILE]...: a Hugging Face model's configuration, tokenizer and

@@ -169,6 +169,7 @@ fn missing_and_damaged_files_are_named() {
         ("config.json", Some(b"{\"a\": 1,}"), "line 1"),
         ("config.json", Some(b"[]"), "not a JSON object"),
         ("config.json", Some(b"<html>"), "web page"),
+        ("generation_config.json", Some(br#"{"temperature": "low"}"#), "'temperature' is \"low\""),
         ("config.json", None, "No such file"),
         ("modules.json", Some(br#"[{"type": "Pooling", "path": "../other"}]"#), "not inside the folder"),
         ("modules.json", Some(br#"[{"type": "sentence_transformers.models.LSTM"}]"#), "models.LSTM'"),

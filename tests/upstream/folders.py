@@ -21,7 +21,8 @@ SIZES = {
     "vocab_size": 49216,
 }
 MOE = {"num_experts": EXPERTS, "num_experts_per_tok": 2, "moe_intermediate_size": INNER}
-GEMMA = SIZES | {"vocab_size": 520, "sliding_window": 8, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+GEMMA = SIZES | {"vocab_size": 520, "sliding_window": 8, "query_pre_attn_scalar": HEAD}
+GEMMA["rope_scaling"] = {"rope_type": "linear", "factor": 8.0}
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 
 
@@ -34,11 +35,11 @@ FOLDERS = {
     "llama": (_config("LlamaForCausalLM", "llama", **SIZES, rope_scaling={"rope_type": "llama3", **LLAMA3}), "BF16"),
     "qwen2": (_config("Qwen2ForCausalLM", "qwen2", **SIZES), "F32"),
     "qwen3": (_config("Qwen3ForCausalLM", "qwen3", **SIZES, tie_word_embeddings=True), "BF16"),
-    "Qwen3-Reranker": (_config("Qwen3ForCausalLM", "qwen3", **SIZES), "F16"),
+    "Qwen3-Reranker": (_config("Qwen3ForCausalLM", "qwen3", **SIZES, tie_word_embeddings=True), "F16"),
     "qwen3moe": (_config("Qwen3MoeForCausalLM", "qwen3_moe", **SIZES, **MOE, norm_topk_prob=True), "BF16"),
-    "joined-experts": (_config("Qwen3MoeForCausalLM", "qwen3_moe", **SIZES, **MOE, norm_topk_prob=False), "F16"),
+    "joined-experts": (_config("Qwen3MoeForCausalLM", "qwen3_moe", **SIZES, **MOE, norm_topk_prob=True), "F16"),
     "gemma3": (_config("Gemma3ForCausalLM", "gemma3_text", **GEMMA, rope_local_base_freq=500), "BF16"),
-    "gemma3-vision": (_config("Gemma3ForConditionalGeneration", "gemma3", text_config=GEMMA), "F16"),
+    "gemma3-vision": (_config("Gemma3ForConditionalGeneration", "gemma3", text_config=GEMMA), "F32"),
 }
 
 

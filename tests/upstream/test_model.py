@@ -176,7 +176,8 @@ def test_bert_folder_embeds_as_the_converted_file(ours, upstream, real_model):
     steps = ["context embeddings=1", "decode 101 7592 2088 102", "pooled 0"]
     embedding = ours.script(("model", real_model("all-MiniLM-L6-v2")), *steps)[-1]
     expected = upstream.script(("model", real_model("minilm-f16.gguf")), *steps)[-1]
-    assert np.linalg.norm(embedding - expected) < 0.01 * np.linalg.norm(expected)
+    # The folder has a module that normalizes, which the converter drops.
+    assert np.linalg.norm(embedding - expected / np.linalg.norm(expected)) < 0.01
 
 
 @pytest.fixture(scope="module")

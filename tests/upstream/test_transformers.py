@@ -1,7 +1,9 @@
 """A folder computes what transformers computes. So does a GGUF made of it, or else llama.cpp refuses that file."""
 
 import json
+import re
 
+import folders
 import numpy as np
 import pytest
 import torch
@@ -22,6 +24,7 @@ from publisher import (
     write_folder,
 )
 from safetensors.torch import load_file, save_file
+from support import run
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 LIMIT = 1e-3
@@ -87,6 +90,25 @@ def test_decoder(ours, upstream, tmp_path, model_type, seed):
     within_context = [TOKENS[:32]]
     if (theirs := read(upstream, file, within_context, n_ubatch=64)) is not None:
         assert_close(theirs, logits(folder, within_context), upstream, UPSTREAM_LIMIT)
+
+
+@pytest.mark.slow
+def test_folders_that_transformers_4_saved(ours, tmp_path):
+    drawn = [decoder_settings(model_type, seed) for model_type in DECODERS for seed in range(21)]
+    # That version knows neither the newer spelling nor all RoPE types.
+    older = [it for it in drawn if not re.search("rope_parameters|proportional|longrope|partial|null", json.dumps(it))]
+    paths = [write_folder(tmp_path / str(number), settings) for number, settings in enumerate(older)]
+    resave = (
+        "import sys, transformers\n"
+        "for folder in sys.argv[1:]:\n"
+        "    transformers.AutoConfig.from_pretrained(folder).save_pretrained(folder)"
+    )
+    run(folders.CONVERTER_PYTHON, "-c", resave, *paths)
+    for folder, settings in zip(paths, older, strict=True):
+        # A Mistral with layer types comes back as a Ministral.
+        edit_json(folder / "config.json", model_type=settings["model_type"])
+        assert json.loads((folder / "config.json").read_text())["transformers_version"].startswith("4.")
+        assert_close(read(ours, folder, [TOKENS]), logits(folder, [TOKENS]), ours)
 
 
 @pytest.mark.parametrize("seed", seeds(6))
@@ -202,6 +224,16 @@ def test_a_decoder_that_classifies(ours, upstream, tmp_path, settings):
     for path in folder, saved(ours, folder):
         assert_close(pooled(ours, path, padded, RANK), truth, ours)
     assert upstream.script(("model", path)) == [0]
+
+
+def test_a_qwen3_reranker_is_still_a_language_model(ours, tmp_path):
+    folder = write_folder(tmp_path / "Qwen3-Reranker", PLAIN | {"model_type": "qwen3"})
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"] |= {"yes": 258, "no": 259}
+    edit_json(folder / "tokenizer.json", **tokenizer)
+    truth = logits(folder, BATCHES)
+    assert_close(read(ours, folder), truth, ours)
+    assert_close(pooled(ours, folder, TOKENS, RANK), torch.tensor(truth[-1, 258:]).softmax(0), ours)
 
 
 @pytest.mark.parametrize("model_type", ["bert", "qwen2"])

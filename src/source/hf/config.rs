@@ -38,11 +38,10 @@ impl Config {
         refuse_variants(family, given)?;
         let text = if family.sees_pictures { given.object("text_config")? } else { None };
         let mut all = Settings::new(&(family.defaults)())?.0.clone();
+        let is_tied = given.flag("tie_word_embeddings")?.unwrap_or(family.is_gemma());
         all.extend(text.unwrap_or(given).0.clone());
         // The head belongs to the wrapper.
-        for name in ["id2label", "num_labels"] {
-            all.extend(given.0.get(name).map(|value| (name.to_owned(), value.clone())));
-        }
+        all.extend(given.value("id2label").map(|labels| ("id2label".to_owned(), labels.clone())));
         let settings = Settings(&all);
         refuse_variants(family, settings)?;
 
@@ -65,7 +64,7 @@ impl Config {
                 (_, true) => Head::PerToken,
                 _ => Head::Usual,
             },
-            is_tied: given.flag("tie_word_embeddings")?.unwrap_or(settings.is_on("tie_word_embeddings")?),
+            is_tied,
             n_vocab: settings.required_size("vocab_size")?,
             n_layer,
             n_ctx: settings.required_size("max_position_embeddings")?,

@@ -170,7 +170,7 @@ fn gemma3() -> Value {
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
         "hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "rope_theta": 1e6,
         "rope_local_base_freq": 1e4, "query_pre_attn_scalar": 256, "sliding_window": 4096,
-        "sliding_window_pattern": 6, "tie_word_embeddings": true, "pad_token_id": 0,
+        "sliding_window_pattern": 6, "pad_token_id": 0,
     })
 }
 

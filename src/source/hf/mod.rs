@@ -46,7 +46,7 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
     source.metadata.set("general.type", Value::Text("model".into()));
     source.metadata.set("general.name", Value::Text(name.clone()));
     describe_layers(&config, &mut source).within(|| CONFIG)?;
-    sampling::describe(folder, &mut source.metadata);
+    sampling::describe(folder, &mut source.metadata)?;
 
     let stored = safetensors::read_all(folder, weight_files, &mut source.stores)?;
     tensors::add_all(stored, &config, &mut source)?;
