@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::pointers::c_string;
 use super::unwind::{self, Unwinding};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -54,10 +54,8 @@ pub fn guard<T>(failure: T, body: impl FnOnce() -> Result<T>) -> T {
         crate::os::release::check();
         body()
     };
-    let value = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(result) => result.map_err(|error| report(&error.to_string())),
-        Err(panic) => Err(report_panic(&*panic)),
-    };
+    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(internal_error(&*panic)));
+    let value = result.inspect_err(|error| report(&error.to_string()));
     if is_outermost && let Some(unwinding) = leave() {
         // SAFETY: the export is all that lies between here and the host.
         unsafe { unwinding.resume() };
@@ -116,9 +114,9 @@ pub fn report(cause: &str) {
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(cause.as_bytes())));
 }
 
-fn report_panic(panic: &(dyn std::any::Any + Send)) {
+fn internal_error(panic: &(dyn std::any::Any + Send)) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str);
-    report(&format!("internal error: {}", text.or(panic.downcast_ref().copied()).unwrap_or("unknown cause")));
+    invalid!("internal error: {}", text.or(panic.downcast_ref().copied()).unwrap_or("unknown cause"))
 }
 
 /// The cause of the latest failed call on this thread, or an empty string. Never NULL.

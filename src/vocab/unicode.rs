@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
-use std::sync::LazyLock;
 
 use unicode_normalization_alignments::{self as normalization, IsNormalized, UnicodeNormalization};
 use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
@@ -10,6 +9,7 @@ use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
 use super::TOKENIZING;
 use crate::error::Result;
 use crate::os::grow::{Grow, ensure_room};
+use crate::os::once::Once;
 
 /// Unicode's major categories, with all of White_Space moved into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +44,9 @@ const REPLACEMENT: u32 = 0xFFFD;
 impl Char {
     #[inline]
     pub fn new(code: u32) -> Self {
-        static ASCII: LazyLock<[Char; 128]> =
-            LazyLock::new(|| std::array::from_fn(|code| Char::look_up(code as u32)));
-        ASCII.get(code as usize).copied().unwrap_or_else(|| Self::look_up(code))
+        static ASCII: Once<[Char; 128]> = Once::new();
+        let ascii = ASCII.get_or_init(|| std::array::from_fn(|code| Char::look_up(code as u32)));
+        ascii.get(code as usize).copied().unwrap_or_else(|| Self::look_up(code))
     }
 
     fn look_up(code: u32) -> Self {

@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { NONE_LEFT = 3, TOKENS = 40000, OUTPUTS = 2 };
+enum { NONE_LEFT = 3, TOKENS = 45000, OUTPUTS = 2 };
 
 static atomic_long until_failure = -1;
 
@@ -71,11 +71,16 @@ static void vocabulary(void) {
     SUCCEEDS(model = llama_model_load_from_file(path, params));
 }
 
-static void loading(void) {
-    SUCCEEDS(model = llama_model_load_from_file(path, llama_model_default_params()));
+static void start(int n_ubatch) {
     struct llama_context_params params = llama_context_default_params();
+    params.n_batch = params.n_ubatch = n_ubatch;
     params.n_ctx = 2 * TOKENS, params.n_seq_max = 2, params.swa_full = false, params.n_threads_batch = 1;
     SUCCEEDS(ctx = llama_init_from_model(model, params));
+}
+
+static void loading(void) {
+    SUCCEEDS(model = llama_model_load_from_file(path, llama_model_default_params()));
+    start(512);
 }
 
 static void writing(void) {
@@ -90,6 +95,11 @@ static void prompt(void) { SUCCEEDS(llama_decode(ctx, llama_batch_get_one(tokens
 static void long_prompt(void) {
     llama_memory_seq_pos_min(llama_get_memory(ctx), 0);
     SUCCEEDS(llama_decode(ctx, llama_batch_get_one(tokens, TOKENS)) == 0);
+}
+
+static void one_ubatch(void) {
+    start(TOKENS);
+    long_prompt();
 }
 
 static void visit(int32_t cell, llama_pos pos, llama_seq_id seq, void * data) {
@@ -163,6 +173,7 @@ int main(int argc, char ** argv) {
         { "loading", { NULL }, loading },
         { "writing", { loading }, writing },
         { "decoding", { loading }, long_prompt },
+        { "one_ubatch", { loading }, one_ubatch },
         { "editing", { loading, long_prompt }, editing },
         { "sampling", { loading, prompt }, sampling },
     }, * step = steps;

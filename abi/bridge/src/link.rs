@@ -76,7 +76,13 @@ impl Job<'_> {
 
     fn compile(&self, source: &Path) -> Result<PathBuf> {
         let object = self.folder.join(source.file_name().unwrap_or_default()).with_extension("o");
-        run(self.compiler().args(["-O1", "-fPIC", "-fno-lto", "-c"]).arg(source).arg("-o").arg(&object))?;
+        // A callback's exception passes through these frames, and RISC-V compilers write no tables for it unasked.
+        run(self
+            .compiler()
+            .args(["-O1", "-fPIC", "-fno-lto", "-fexceptions", "-c"])
+            .arg(source)
+            .arg("-o")
+            .arg(&object))?;
         Ok(object)
     }
 

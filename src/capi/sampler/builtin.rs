@@ -101,8 +101,8 @@ unsafe extern "C-unwind" fn reset(smpl: *mut llama_sampler) {
 }
 
 unsafe extern "C-unwind" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {
-    // SAFETY: the caller's contract.
     guard(ptr::null_mut(), || {
+        // SAFETY: the caller's contract.
         Ok(unsafe { get(smpl) }.map_or(ptr::null_mut(), |sampler| wrap(sampler.duplicate())))
     })
 }

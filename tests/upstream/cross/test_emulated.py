@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from emulated import SELF_CHECK
 from exactness import Type
+from programs import INCLUDES, tiny_model
 from support import ROOT, run
 from test_exactness import FAMILIES, WEIGHT_TYPES, random_tokens
 from test_types import TYPES
@@ -70,6 +71,13 @@ def test_logits_are_bit_identical_across_batch_splits(ours, model, file_type):
     whole, *others = np.concatenate(rows).reshape(len(splits), len(tokens), SMALL.vocab_size)
     assert np.isfinite(whole).all() and whole.std() > 0.1
     assert [split.tobytes() == whole.tobytes() for split in others] == [True] * len(others)
+
+
+def test_callbacks_may_throw_and_end_their_thread(core, tmp_path):
+    """The frame that stops an unwinding is written in each architecture's assembly."""
+    program, source = tmp_path / "unwinding", ROOT / "tests/programs/unwinding.cpp"
+    run(f"{emulation.ARCHITECTURE}-linux-gnu-g++", "-pthread", *INCLUDES, source, emulation.OUR_LIBRARY, "-o", program)
+    run(*emulation.emulator(core, ours=True), program, tiny_model(tmp_path))
 
 
 def test_stock_program_generates_text_with_only_libllama_swapped(core, real_model):
