@@ -177,3 +177,17 @@ def test_the_stock_programs_rank_pairs(ours, reranker, tmp_path):
         results = server.post("/rerank", query=QUERY, documents=DOCUMENTS)["results"]
     scores = [result["relevance_score"] for result in sorted(results, key=lambda result: result["index"])]
     assert relative_error(scores, truth) < 1e-2
+
+
+@pytest.mark.parametrize("processor", ["TemplateProcessing", "BertProcessing"])
+def test_the_server_frames_a_pair_as_the_tokenizer_does(ours, tmp_path, processor):
+    folder = write_folder(tmp_path / "model", SIZES | BODIES[0] | {"num_labels": 1}, AutoModelForSequenceClassification)
+    if processor == "BertProcessing":
+        edit_json(
+            folder / "tokenizer.json", post_processor={"type": processor, "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]}
+        )
+    pair = AutoTokenizer.from_pretrained(folder)(*TEXTS[:2], return_tensors="pt")
+    with serve(ours, tmp_path, "-m", folder, "--reranking", "-t", 1) as server:
+        [result] = server.post("/rerank", query=TEXTS[0], documents=TEXTS[1:2])["results"]
+    truth = load(folder, AutoModelForSequenceClassification)(**pair).logits
+    assert relative_error([result["relevance_score"]], truth) < LIMIT

@@ -1,13 +1,11 @@
 //! What sets a Gemma 3 folder apart.
 
-use std::path::Path;
-
 use super::config::Config;
 use super::tensors;
 use crate::error::Result;
 use crate::source::{Source, TensorInfo, Value, extension, implied};
 
-pub fn describe(folder: &Path, config: &Config, source: &mut Source) -> Result<()> {
+pub fn describe(config: &Config, source: &mut Source) -> Result<()> {
     let settings = config.settings();
     // transformers caps no Gemma 3's scores, and not the logits of one that sees pictures.
     if let Some(cap) = settings.positive("final_logit_softcapping")?.filter(|_| !config.family.sees_pictures)
@@ -21,9 +19,6 @@ pub fn describe(folder: &Path, config: &Config, source: &mut Source) -> Result<(
     let scalar = settings.required_positive("query_pre_attn_scalar")?;
     if scalar != assumed as f64 {
         source.set_guarded_key(extension::ATTENTION_SCALE, Value::Float(scalar.sqrt().recip()))?;
-    }
-    if folder.join("tokenizer.model").exists() {
-        source.metadata.set("tokenizer.ggml.add_space_prefix", Value::Bool(false));
     }
     Ok(())
 }

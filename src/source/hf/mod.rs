@@ -54,7 +54,7 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
     let flat = config::flattened(Settings(&given))?;
     tokenizer::read(folder, &flat, config.n_vocab, modules.lowers_case(), &mut source.metadata)?;
     if config.family.is_gemma() {
-        gemma::describe(folder, &config, &mut source).within(|| CONFIG)?;
+        gemma::describe(&config, &mut source).within(|| CONFIG)?;
     } else if config.family.is_encoder() {
         attention::describe_pairs(folder, &mut source)?;
     }
