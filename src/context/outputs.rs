@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::{Result, try_resize};
 use crate::model::Config;
+use crate::os::grow::Grow;
 
 /// Rows of equal width. The allocation only grows, so a pointer to it stays valid until a batch asks for more rows.
 pub struct Table {
@@ -107,7 +108,7 @@ impl Outputs {
     /// Makes room for the outputs of these entries of a batch, which are computed in this order.
     pub fn prepare(&mut self, entries: impl Iterator<Item = usize>, wanted: Wanted) -> Result<()> {
         self.entries.clear();
-        self.entries.extend(entries.map(|index| index as u32));
+        self.entries.try_extend(entries.map(|index| index as u32), "the outputs")?;
         self.taken = 0;
         let rows = |wanted| if wanted { self.entries.len() } else { 0 };
         self.logits.reset(rows(wanted.logits))?;

@@ -10,6 +10,9 @@ use crate::memory::{
     Content, MAX_SEQUENCES, Memory, Origin, Placement, Position, SequenceSet, Step, Stores, Views,
 };
 use crate::model::{Adapters, Input, Observed, Observer, Pass, Pooling, Runner, Surroundings};
+use crate::os::grow::Grow;
+
+const PURPOSE: &str = "the batch";
 
 /// Told what each of the model's matrices is multiplied by.
 pub type ObserverCallback = Box<dyn FnMut(Observed)>;
@@ -40,6 +43,7 @@ pub struct Job<'a> {
 impl PassBuilder {
     /// Enters the steps in the memory and computes them. `appended` gets the cells of the new ones, come what may.
     pub fn run(&mut self, job: &mut Job, steps: &[Step], appended: &mut Vec<u32>) -> Result<()> {
+        appended.make_room(steps.len(), PURPOSE)?;
         let placed = self.placement.place(steps, job.memory.layout(), &mut job.memory.ledger(), job.stores);
         appended.extend(self.placement.appended());
 
@@ -60,11 +64,11 @@ impl PassBuilder {
 
     fn forward(&mut self, job: &mut Job, steps: &[Step]) -> Result<()> {
         let mut input = emptied(std::mem::take(&mut self.input));
-        input.extend(steps.iter().map(|step| input_of(step, job.batch)));
+        input.try_extend(steps.iter().map(|step| input_of(step, job.batch)), PURPOSE)?;
         self.positions.clear();
-        self.positions.extend(steps.iter().map(|step| step.token.place));
+        self.positions.try_extend(steps.iter().map(|step| step.token.place), PURPOSE)?;
         self.surroundings.clear();
-        self.surroundings.extend(surroundings(steps, job));
+        self.surroundings.try_extend(surroundings(steps, job), PURPOSE)?;
         let rows = job.outputs.take_rows(steps.iter().map(Step::entry), &mut self.outputs);
         let Views { full, window, recurrent } = self.placement.views(job.memory.layout(), job.stores);
         let result = job.runner.forward(Pass {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Result, try_resize};
 use crate::memory::{MAX_SEQUENCES, SequenceSet, Sight, Step};
 
 /// Holds scratch space, so that splitting allocates nothing.
@@ -31,7 +31,7 @@ struct Later {
 impl Splitter {
     /// With `in_runs`, a pass has each sequence's tokens in one run.
     pub fn split(&mut self, steps: &[Step], pass_len: usize, in_runs: bool) -> Result<()> {
-        self.find_reach(steps);
+        self.find_reach(steps)?;
         self.passes.clear();
         let mut start = 0;
         while start < steps.len() {
@@ -51,9 +51,9 @@ impl Splitter {
         &self.passes
     }
 
-    fn find_reach(&mut self, steps: &[Step]) {
+    fn find_reach(&mut self, steps: &[Step]) -> Result<()> {
         self.later.resize(MAX_SEQUENCES, None);
-        self.reach.resize(steps.len(), 0);
+        try_resize(&mut self.reach, steps.len(), 0, "the batch")?;
         let mut met = SequenceSet::default();
         for (index, step) in steps.iter().enumerate().rev() {
             let token = &step.token;
@@ -81,6 +81,7 @@ impl Splitter {
             }
             met = met.union(token.owners);
         }
+        Ok(())
     }
 
     /// The last possible end within `pass_len` steps, or else the first one after. A change of adapters ends a pass.

@@ -1,6 +1,7 @@
 //! State files that are damaged, or that another model saved.
 
 use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -58,11 +59,12 @@ fn session(tiny: Tiny) -> Session {
 }
 
 /// The kinds that can be checked in a folder.
+#[allow(clippy::explicit_write, reason = "the test runner would capture a print")]
 fn kinds(folder: &Path) -> Vec<Kind> {
     let file = tempfile::tempfile_in(folder).unwrap();
     attribute::set(&file, c"user.trial", b"1");
     if attribute::get(&file, c"user.trial").is_none() {
-        eprintln!("NOT TESTED: whole files, since the temporary folder has no extended attributes");
+        writeln!(io::stderr(), "NOT TESTED: seals of whole files, which need extended attributes").unwrap();
         return vec![Kind::Sequence];
     }
     vec![Kind::Whole, Kind::Sequence]

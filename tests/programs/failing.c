@@ -1,7 +1,7 @@
 // Makes each large allocation of a whole life fail in turn, in a process of its own. The call must then succeed, or say
 // that it is out of memory and succeed when it is made again.
 //
-// usage: failing STEP MODEL
+// usage: failing vocabulary|life MODEL
 #include "check.h"
 
 #include <errno.h>
@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { NONE_LEFT = 3, TOKENS = 45000, OUTPUTS = 2 };
+enum { NONE_LEFT = 3, TOKENS = 70000 };
 
 static atomic_long until_failure = -1;
 
@@ -49,12 +49,29 @@ static bool is_out_of_memory(void) {
     return is;
 }
 
-#define SUCCEEDS(call)                         \
-    do {                                       \
-        if (!(call)) {                         \
-            CHECK(is_out_of_memory());         \
-            CHECK(call);                       \
-        }                                      \
+// Forks until a child's call makes fewer large allocations than are to pass. True in a child.
+static bool is_next_child(int line, int * passing) {
+    for (int status;; ++*passing) {
+        fprintf(stderr, "allocation %d of line %d\n", *passing, line);
+        if (fork() == 0) {
+            until_failure = *passing;
+            return true;
+        }
+        CHECK(wait(&status) > 0);
+        bool is_last = WIFEXITED(status) && WEXITSTATUS(status) == NONE_LEFT;
+        dprintf(STDOUT_FILENO, "%s\n", is_last ? "done" : status == 0 ? "survived" : "died");
+        if (is_last) return false;
+    }
+}
+
+#define SUCCEEDS(call)                                             \
+    do {                                                           \
+        int passing = 0;                                           \
+        if (is_next_child(__LINE__, &passing)) {                   \
+            CHECK((call) || (is_out_of_memory() && (call)));       \
+            _exit(until_failure < 0 ? 0 : NONE_LEFT);              \
+        }                                                          \
+        CHECK(call);                                               \
     } while (0)
 
 // For calls that return nothing.
@@ -71,18 +88,6 @@ static void vocabulary(void) {
     SUCCEEDS(model = llama_model_load_from_file(path, params));
 }
 
-static void start(int n_ubatch) {
-    struct llama_context_params params = llama_context_default_params();
-    params.n_batch = params.n_ubatch = n_ubatch;
-    params.n_ctx = 2 * TOKENS, params.n_seq_max = 2, params.swa_full = false, params.n_threads_batch = 1;
-    SUCCEEDS(ctx = llama_init_from_model(model, params));
-}
-
-static void loading(void) {
-    SUCCEEDS(model = llama_model_load_from_file(path, llama_model_default_params()));
-    start(512);
-}
-
 static void writing(void) {
     struct llama_model_quantize_params params = llama_model_quantize_default_params();
     params.ftype = LLAMA_FTYPE_MOSTLY_Q8_0, params.nthread = 1;
@@ -90,16 +95,14 @@ static void writing(void) {
     RUNS(llama_model_save_to_file(model, "/dev/null"));
 }
 
-static void prompt(void) { SUCCEEDS(llama_decode(ctx, llama_batch_get_one(tokens, OUTPUTS)) == 0); }
-
-static void long_prompt(void) {
+static void prompt(int n_ubatch) {
+    struct llama_context_params params = llama_context_default_params();
+    params.n_batch = params.n_ubatch = n_ubatch;
+    params.n_ctx = 2 * TOKENS, params.n_seq_max = 2, params.swa_full = false, params.n_threads_batch = 1;
+    llama_free(ctx);
+    SUCCEEDS(ctx = llama_init_from_model(model, params));
     llama_memory_seq_pos_min(llama_get_memory(ctx), 0);
     SUCCEEDS(llama_decode(ctx, llama_batch_get_one(tokens, TOKENS)) == 0);
-}
-
-static void one_ubatch(void) {
-    start(TOKENS);
-    long_prompt();
 }
 
 static void visit(int32_t cell, llama_pos pos, llama_seq_id seq, void * data) {
@@ -165,31 +168,12 @@ int main(int argc, char ** argv) {
     // The first trace loads the unwinder.
     void * frame;
     backtrace(&frame, 1);
-    const struct {
-        const char * name;
-        void (*before[2])(void), (*run)(void);
-    } steps[] = {
-        { "vocabulary", { NULL }, vocabulary },
-        { "loading", { NULL }, loading },
-        { "writing", { loading }, writing },
-        { "decoding", { loading }, long_prompt },
-        { "one_ubatch", { loading }, one_ubatch },
-        { "editing", { loading, long_prompt }, editing },
-        { "sampling", { loading, prompt }, sampling },
-    }, * step = steps;
-    while (strcmp(step->name, argv[1]) != 0) CHECK(++step < steps + COUNT(steps));
-    for (int index = 0; index < COUNT(step->before) && step->before[index]; index++) step->before[index]();
-
-    for (int failed = 0, status;; failed++) {
-        fprintf(stderr, "allocation %d\n", failed);
-        if (fork() == 0) {
-            until_failure = failed;
-            step->run();
-            _exit(until_failure < 0 ? 0 : NONE_LEFT);
-        }
-        CHECK(wait(&status) > 0);
-        if (WIFEXITED(status) && WEXITSTATUS(status) == NONE_LEFT) return 0;
-        printf("%s\n", status == 0 ? "survived" : "died");
-        fflush(stdout);
-    }
+    if (strcmp(argv[1], "vocabulary") == 0) return vocabulary(), 0;
+    SUCCEEDS(model = llama_model_load_from_file(path, llama_model_default_params()));
+    writing();
+    prompt(TOKENS);
+    prompt(512);
+    sampling();
+    editing();
+    return 0;
 }

@@ -14,7 +14,7 @@ torch.set_grad_enabled(False)
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
-DECODERS = ["llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma3_text", "gemma3"]
+DECODERS = ["llama", "mistral", "ministral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma3_text", "gemma3"]
 ROPE_TYPES = ["default", "linear", "yarn", "llama3", "longrope", "dynamic", "proportional"]
 # All but the two that have weights of their own.
 ACTIVATIONS = sorted(transformers.activations.ACT2CLS.keys() - {"prelu", "xielu"})
@@ -109,6 +109,7 @@ def decoder_settings(model_type, seed):
     choices |= {
         "llama": {"mlp_bias": flag, "num_key_value_heads": [ABSENT, None, 2]},
         "mistral": window,
+        "ministral": {"sliding_window": [7, 20], "head_dim": [16]},
         "mixtral": window | experts,
         "qwen2": qwen,
         "qwen3": qwen,
@@ -118,7 +119,8 @@ def decoder_settings(model_type, seed):
         | {"decoder_sparse_step": [ABSENT, ABSENT, 2], "mlp_only_layers": [ABSENT, [], [0, 3]]},
     }.get(model_type, gemma)
     settings = SIZES | draw(generator, **choices)
-    is_listed = model_type == "mistral" or model_type in ("qwen2", "qwen3") and settings.get("use_sliding_window")
+    is_listed = model_type in ("mistral", "ministral")
+    is_listed |= model_type in ("qwen2", "qwen3") and bool(settings.get("use_sliding_window"))
     if is_listed and settings.get("sliding_window") and generator.random() < 0.5:
         settings |= {"layer_types": kinds, "head_dim": 16}
     head_dim = settings.get("head_dim", 256 if is_gemma else 128 if model_type == "qwen3" else 16)

@@ -23,6 +23,7 @@ EXPERTS = {
 MODEL_TYPES = {
     "llama": ("LlamaTokenizer", "tokenizer.model"),
     "mistral": ("LlamaTokenizer", "tokenizer.model"),
+    "ministral": ("LlamaTokenizer", "tokenizer.model"),
     "mixtral": ("LlamaTokenizer", "tokenizer.model"),
     "gemma3_text": ("GemmaTokenizer", "tokenizer.model"),
     "qwen2": ("Qwen2Tokenizer", "vocab.json"),

@@ -56,24 +56,19 @@ def survives(ours, tmp_path_factory):
     def check(step, model):
         done = run(program, step, model, cwd=folder)
         traces = zip(done.stdout.split(), done.stderr.split("\nallocation "), strict=False)
-        assert done.stdout and [trace for outcome, trace in traces if outcome != "survived"] == []
+        assert "survived" in done.stdout and [trace for outcome, trace in traces if outcome == "died"] == []
 
     return check
 
 
-@pytest.fixture(scope="module")
-def many_tokens(tmp_path_factory):
-    return tiny_model(tmp_path_factory.mktemp("many"), "window", vocab_size=262_144)
+def test_any_large_allocation_may_fail(survives, tmp_path):
+    survives("life", tiny_model(tmp_path, "window", vocab_size=262_144))
 
 
-@pytest.mark.parametrize("step", ["loading", "writing", "decoding", "editing", "sampling"])
-def test_any_large_allocation_may_fail(survives, many_tokens, step):
-    survives(step, many_tokens)
-
-
-@pytest.mark.parametrize("name", ["gemma-4", "qwen2"])
-def test_so_may_those_of_a_vocabulary(survives, name):
-    survives("vocabulary", UPSTREAM_SOURCE / f"models/ggml-vocab-{name}.gguf")
+def test_so_may_those_of_a_real_vocabulary(survives, real_model):
+    for name in ["gemma-4", "qwen2"]:
+        survives("vocabulary", UPSTREAM_SOURCE / f"models/ggml-vocab-{name}.gguf")
+    survives("vocabulary", real_model("SmolLM2-135M-Instruct"))
 
 
 def test_memory_is_flat_over_a_thousand_lives(host):

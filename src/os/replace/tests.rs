@@ -75,13 +75,14 @@ fn links_stay_links() {
 }
 
 #[test]
+#[allow(clippy::explicit_write, reason = "the test runner would capture a print")]
 fn the_owner_and_the_permissions_stay() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state");
     save(&path, "old");
     fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
     if chown(&path, Some(1234), Some(5678)).is_err() {
-        eprintln!("NOT TESTED: another user's file, which only root can make");
+        writeln!(io::stderr(), "NOT TESTED: another user's file, which only root can make").unwrap();
     }
     let identity = || fs::metadata(&path).map(|status| (status.uid(), status.gid(), status.mode())).unwrap();
     let before = identity();

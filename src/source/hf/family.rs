@@ -84,12 +84,16 @@ const GEMMA_TEXT: Family = Family {
     ..family("gemma3_text", "gemma3", gemma3)
 };
 
+const MISTRAL: Family = Family { windows: Windows::Listed, ..family("mistral", "llama", mistral) };
+
 const FAMILIES: &[Family] = &[
     Family {
         biases: Biases { ffn: Switch::Setting("mlp_bias"), ..ATTENTION_BIASES },
         ..family("llama", "llama", llama)
     },
-    Family { windows: Windows::Listed, ..family("mistral", "llama", mistral) },
+    MISTRAL,
+    // What transformers calls a Mistral that lists its layer types, when it saves one.
+    Family { model_type: "ministral", ..MISTRAL },
     Family {
         windows: Windows::All(Switch::On),
         expert_counts: &["num_experts", "num_local_experts"],

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::json_values::{self, PURPOSE};
 use crate::error::{Result, Within, try_resize};
-use crate::os::grow::ensure_room;
+use crate::os::grow::{Grow, ensure_room};
 use crate::source::foreign;
 use crate::source::store::Store;
 
@@ -44,7 +45,7 @@ pub fn ensure_room_for(text: &[u8]) -> Result<()> {
         b',' => 96,
         _ => 1,
     };
-    ensure_room(text.iter().map(cost).sum(), "its JSON values")
+    ensure_room(text.iter().map(cost).sum(), PURPOSE)
 }
 
 fn parse(path: &Path) -> Result<Value> {
@@ -54,33 +55,34 @@ fn parse(path: &Path) -> Result<Value> {
 
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     ensure_room_for(text)?;
-    let parsed = serde_json::from_slice(text);
-    parsed.or_else(|error| serde_json::from_slice(&quote_non_finite(text)).map_err(|_| error)).map_err(
-        |error| match text.trim_ascii_start() {
-            [b'{' | b'[', ..] => invalid!("not valid JSON: {error}"),
-            _ => foreign::describe(&store, 0, "JSON"),
-        },
-    )
+    let error = match json_values::parse(text)? {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    json_values::parse(&quote_non_finite(text)?)?.map_err(|_| match text.trim_ascii_start() {
+        [b'{' | b'[', ..] => invalid!("not valid JSON: {error}"),
+        _ => foreign::describe(&store, 0, "JSON"),
+    })
 }
 
 /// Python writes these numbers as bare words. As strings they are refused only where a number is needed.
-fn quote_non_finite(mut text: &[u8]) -> Vec<u8> {
+fn quote_non_finite(mut text: &[u8]) -> Result<Vec<u8>> {
     let (mut quoted, mut in_string) = (Vec::new(), false);
     while let [first, ..] = *text {
         let words = ["NaN", "Infinity", "-Infinity"].map(str::as_bytes);
         let len = match words.into_iter().find(|word| !in_string && text.starts_with(word)) {
             Some(word) => {
-                quoted.extend([b"\"", word, b"\""].concat());
+                quoted.try_append(&[b"\"", word, b"\""].concat(), PURPOSE)?;
                 word.len()
             }
             None => {
                 in_string ^= first == b'"';
                 let len = if first == b'\\' { text.len().min(2) } else { 1 };
-                quoted.extend(&text[..len]);
+                quoted.try_append(&text[..len], PURPOSE)?;
                 len
             }
         };
         text = &text[len..];
     }
-    quoted
+    Ok(quoted)
 }

@@ -5,6 +5,7 @@ mod config;
 mod family;
 mod gemma;
 pub mod json;
+mod json_values;
 mod keys;
 mod naming;
 mod pipeline;

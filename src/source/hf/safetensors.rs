@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::json;
 use super::settings::Settings;
+use super::{json, json_values};
 use crate::error::{Result, Within, try_resize};
 use crate::source::foreign;
 use crate::source::store::Store;
@@ -77,7 +77,7 @@ fn read_table(store: &Store, store_index: usize) -> Result<Vec<Stored>> {
     store.read_exact_at(len.len() as u64, &mut text)?;
 
     json::ensure_room_for(&text)?;
-    let table = serde_json::from_slice(&text).map_err(|error| invalid!("the header is damaged: {error}"))?;
+    let table = json_values::parse(&text)?.map_err(|error| invalid!("the header is damaged: {error}"))?;
     let entries = Settings::new(&table)?.0.iter().filter(|(name, _)| *name != "__metadata__");
     let parse = |(name, entry): (&String, _)| {
         parse_entry(name, entry, data).ok_or_else(|| invalid!("the header is damaged at tensor '{name}'"))

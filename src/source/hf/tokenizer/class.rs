@@ -23,7 +23,7 @@ impl<'a> Class<'a> {
     pub fn of(files: &'a Files, architecture: &str) -> Self {
         let named =
             files.config["tokenizer_class"].as_str().or(files.model_config["tokenizer_class"].as_str());
-        if matches!(files.model_config["model_type"].as_str(), Some("mistral" | "mixtral")) {
+        if matches!(files.model_config["model_type"].as_str(), Some("mistral" | "ministral" | "mixtral")) {
             return Self::Generic;
         }
         match (named.map(|name| name.trim_end_matches("Fast")), architecture) {

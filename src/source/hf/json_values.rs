@@ -1,0 +1,83 @@
+//! Builds JSON values as serde_json does, but a long array or text that memory does not suffice for is an error.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde_core::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result};
+use crate::os::grow::Grow;
+
+pub const PURPOSE: &str = "its JSON values";
+
+/// The outer error is a lack of memory, and the inner one a fault in the text.
+pub fn parse(text: &[u8]) -> Result<serde_json::Result<Value>> {
+    let (shortage, mut parser) = (Cell::new(None), serde_json::Deserializer::from_slice(text));
+    let parsed = Builder(&shortage).deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
+    shortage.take().map_or(Ok(parsed), Err)
+}
+
+#[derive(Clone, Copy)]
+struct Builder<'a>(&'a Cell<Option<Error>>);
+
+impl Builder<'_> {
+    fn stop<E: de::Error>(self, shortage: Error) -> E {
+        self.0.set(Some(shortage));
+        E::custom(PURPOSE)
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+macro_rules! scalars {
+    ($($visit:ident: $ty:ty),*) => {$(
+        fn $visit<E>(self, scalar: $ty) -> Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a JSON value")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
+        let mut copy = String::new();
+        copy.try_reserve_exact(text.len())
+            .map_err(|_| self.stop(Error::out_of_memory(text.len(), PURPOSE)))?;
+        Ok(Value::String(copy + text))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Value, A::Error> {
+        // Most are pairs.
+        let mut array = Vec::with_capacity(2);
+        while let Some(element) = elements.next_element_seed(self)? {
+            array.try_push(element, PURPOSE).map_err(|shortage| self.stop(shortage))?;
+        }
+        Ok(Value::Array(array))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some(key) = entries.next_key()? {
+            map.insert(key, entries.next_value_seed(self)?);
+        }
+        Ok(Value::Object(map))
+    }
+}
