@@ -56,10 +56,12 @@ impl Trie {
     }
 
     /// The tokens that begin the text, with their lengths, shortest first.
+    #[inline]
     pub fn prefixes(&self, text: &[u8]) -> impl Iterator<Item = (i32, usize)> {
         self.walk(text).zip(1..).filter_map(|(token, len)| Some((token?, len)))
     }
 
+    #[inline]
     pub fn longest_prefix(&self, text: &[u8]) -> Option<(i32, usize)> {
         self.prefixes(text).last()
     }

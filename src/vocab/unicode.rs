@@ -107,9 +107,11 @@ impl Char {
         self.is_number() && char::from_u32(self.code).is_some_and(is_decimal)
     }
 
-    /// `\w`, to which Oniguruma adds Latin-1's other numbers.
+    /// Oniguruma's `\w`, which lacks the joiners and has Latin-1's other numbers.
     pub fn is_in_word(self) -> bool {
-        char::from_u32(self.code).is_some_and(regex_syntax::is_word_character) || self.is_any("²³¹¼½¾")
+        char::from_u32(self.code).is_some_and(regex_syntax::is_word_character)
+            && !self.is_any("\u{200C}\u{200D}")
+            || self.is_any("²³¹¼½¾")
     }
 
     pub fn is_space(self) -> bool {

@@ -32,6 +32,7 @@ PATTERNS = {
 REGEXES = [
     *[r"\s+", r" {2,}", r"\d{1,3}(?=(?:\d{3})*\b)", r"(?=(\d{3})+(?!\d))", r"\s+$", r"^\w", r"\A ", r"x*", r"\h+"],
     *[r"[^\r\n\p{L}]?+\p{L}++", r"[\r\n]", r" ?[^(\s|[.,!?…。，、।۔،])]+", r"(?<=a)\S", r"\p{Han}|\s+(?!\S)|\s+"],
+    *[r"\w+|[^\w\s]+", r"\B\W", r"\b", r"[\W\d]+"],
     *PATTERNS.values(),
 ]
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]

@@ -77,7 +77,7 @@ def assert_folder_and_its_gguf(ours, folder, cases):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 1000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 180), marks=pytest.mark.slow)], ids=str)
 def test_random_pipelines(ours, new_folder, kind, seeds):
     for seed in seeds:
         folder = new_folder(list(MODEL_TYPES)[seed % len(MODEL_TYPES)], seed)

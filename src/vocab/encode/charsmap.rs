@@ -48,6 +48,7 @@ impl CharsMap {
     }
 
     /// The replacement for the longest start of the text that has one, and the length of that start.
+    #[inline]
     pub fn longest_rule(&self, text: &[u8]) -> Option<(&[u8], usize)> {
         let (leaf, len) = self.leaves(text).last()?;
         Some((self.replacement(leaf)?, len))
@@ -58,6 +59,7 @@ impl CharsMap {
     }
 
     /// For each start of the text that has a rule, the unit with its value, and its length.
+    #[inline]
     fn leaves(&self, text: &[u8]) -> impl Iterator<Item = (usize, usize)> {
         let root = self.units.first().map_or(0, |unit| unit.offset());
         let path = text.iter().take_while(|&&byte| byte != 0).scan(root, |at, &byte| {

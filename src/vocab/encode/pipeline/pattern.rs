@@ -5,6 +5,7 @@ use std::ops::Range;
 use fancy_regex::RegexBuilder;
 use memchr::memmem::Finder;
 
+use super::Description;
 use crate::error::Result;
 use crate::os::grow::ensure_room;
 use crate::vocab::{TOKENIZING, VOCABULARY};
@@ -36,11 +37,9 @@ impl Pattern {
     /// In the syntax of Oniguruma.
     pub fn regex(source: &str) -> Result<Self> {
         let start = source.strip_suffix(THEN_SPACES).filter(|start| !start.ends_with('\\'));
-        if nesting(source) > MAX_NESTING {
-            return Err(unsupported!("a regular expression is nested more than {MAX_NESTING} deep"));
-        }
+        let translated = translate(start.unwrap_or(source))?;
         ensure_room(4 * MAX_AUTOMATON_BYTES, VOCABULARY)?;
-        let engine = RegexBuilder::new(start.unwrap_or(source))
+        let engine = RegexBuilder::new(&translated)
             .oniguruma_mode(true)
             .multi_line(true)
             .disallow_empty_match_at_eof_after_newline(true)
@@ -107,20 +106,33 @@ fn spaces(text: &str, gap: Range<usize>) -> Option<Range<usize>> {
     Some(start..if last > 0 && end < text.len() { start + last } else { end })
 }
 
-/// No less than the depth of the groups and classes.
-fn nesting(source: &str) -> usize {
-    let (mut depth, mut deepest, mut bytes) = ([0_usize; 2], 0, source.bytes());
-    while let Some(byte) = bytes.next() {
-        let [groups, classes] = &mut depth;
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'(' if *classes == 0 => *groups += 1,
-            b')' if *classes == 0 => *groups = groups.saturating_sub(1),
-            b'[' => *classes += 1,
-            b']' => *classes = classes.saturating_sub(1),
+/// Spells out what Oniguruma takes for a word's characters: no joiners, and outside classes Latin-1's numbers too.
+fn translate(source: &str) -> Result<String> {
+    const LISTED: &str = r"[\w&&[^\x{200C}\x{200D}]]";
+    let word = format!("[{LISTED}²³¹¼½¾]");
+    let (mut translated, mut groups, mut classes) = (String::new(), 0_usize, 0_usize);
+    let mut chars = source.chars();
+    while let Some(char) = chars.next() {
+        match (char, classes) {
+            ('(', 0) => groups += 1,
+            (')', 0) => groups = groups.saturating_sub(1),
+            ('[', _) => classes += 1,
+            (']', _) => classes = classes.saturating_sub(1),
             _ => {}
         }
-        deepest = deepest.max(*groups + *classes);
+        if groups + classes > MAX_NESTING {
+            return Err(unsupported!("a regular expression is nested more than {MAX_NESTING} deep"));
+        }
+        match (if char == '\\' { chars.next() } else { None }, classes) {
+            (Some('w'), 0) => translated += &word,
+            (Some('W'), 0) => translated += &format!("[^{word}]"),
+            (Some('w'), _) => translated += LISTED,
+            (Some('W'), _) => translated += &format!("[^{LISTED}]"),
+            (Some('b'), 0) => translated += &format!("(?:(?<={word})(?!{word})|(?<!{word})(?={word}))"),
+            (Some('B'), 0) => translated += &format!("(?:(?<={word})(?={word})|(?<!{word})(?!{word}))"),
+            (escaped, _) => translated.extend([char].into_iter().chain(escaped)),
+        }
+        Description::check_size(translated.len())?;
     }
-    deepest
+    Ok(translated)
 }
