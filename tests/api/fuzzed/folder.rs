@@ -85,6 +85,7 @@ fn tokenizers() -> [Vec<u8>; 4] {
         "model": {"type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": ["a b"]},
     });
     let word_piece = json!({
+        "added_tokens": added,
         "normalizer": {"type": "BertNormalizer", "lowercase": true},
         "post_processor": template,
         "model": {"type": "WordPiece", "continuing_subword_prefix": "##", "vocab": {"a": 0, "##b": 1}},
