@@ -39,10 +39,10 @@ fn contents(store: &Store) -> Result<Vec<u8>> {
 /// Fails unless there is memory for the values of this text, which can take eighty times its size.
 pub fn ensure_room_for(text: &[u8]) -> Result<()> {
     let cost = |byte: &u8| match byte {
-        // The smallest node of a map, the smallest array, and one more value with its key.
+        // The smallest node of a map, the smallest array, one more value, and its key in a half-full node.
         b'{' => 640,
         b'[' => 128,
-        b',' => 96,
+        b',' | b':' => 96,
         _ => 1,
     };
     ensure_room(text.iter().map(cost).sum(), PURPOSE)
