@@ -118,8 +118,9 @@ impl Context {
     ) -> Result<usize> {
         let count =
             u32::try_from(tokens.len()).map_err(|_| invalid!("{} tokens are too many", tokens.len()))?;
+        let is_model = self.model.kept.as_ref().is_some_and(|kept| kept.source.lies_in(path));
         let mut save = || -> Result<usize> {
-            let replacement = Replacement::new(path, Handles::All)?;
+            let replacement = Replacement::new(path, if is_model { Handles::Writing } else { Handles::All })?;
             let mut file = BufWriter::with_capacity(WRITE_BUFFER_BYTES, replacement.file());
             let out = &mut Writer::new(&mut file);
             [kind.magic, kind.version, count].iter().try_for_each(|word| out.bytes(&word.to_le_bytes()))?;

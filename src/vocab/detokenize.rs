@@ -115,13 +115,27 @@ impl Vocab {
         remove_special: bool,
         special: bool,
     ) -> impl Iterator<Item = &[u8]> + Clone {
+        let mut was_opened = false;
         if remove_special {
-            tokens = tokens.strip_prefix(self.opening.as_slice()).unwrap_or(tokens);
-            tokens = tokens.strip_suffix(self.closing.as_slice()).unwrap_or(tokens);
+            let (opening, closing) = match self.settings.has_pipeline {
+                true => (&self.opening[..], &self.closing[..]),
+                false => (
+                    if self.adds_bos() { self.specials.bos.as_slice() } else { &[] },
+                    if self.adds_eos() { self.specials.eos.as_slice() } else { &[] },
+                ),
+            };
+            let rest = tokens.strip_prefix(opening).unwrap_or(tokens);
+            (was_opened, tokens) = (rest.len() < tokens.len(), rest.strip_suffix(closing).unwrap_or(rest));
         }
         let is_shown = |&token: &i32| special || !self.is_hidden(token);
-        let prefixed =
-            if self.settings.prefix == Prefix::Never { None } else { tokens.iter().position(is_shown) };
+        let Settings { prefix, has_pipeline, kind, .. } = self.settings;
+        let prefixed = match kind {
+            _ if prefix == Prefix::Never => None,
+            _ if has_pipeline || kind == Kind::Bpe => tokens.iter().position(is_shown),
+            // With llama.cpp's own files, its callers expect the space to stay after BOS.
+            Kind::WordPiece => None,
+            _ => (!was_opened).then_some(0),
+        };
         let strip = move |index| usize::from(prefixed == Some(index));
         tokens.iter().enumerate().map(move |(index, &token)| self.render(token, strip(index), special))
     }

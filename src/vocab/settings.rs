@@ -110,7 +110,7 @@ impl Settings {
             add_sep: flag("add_sep_token", word_piece || pre.has(Habits::ADDS_SEP))?,
             prefix: prefix(metadata, kind, pre)?,
             collapse_spaces: flag("remove_extra_whitespaces", false)?,
-            clean_spaces: flag("clean_spaces", word_piece)?,
+            clean_spaces: flag("clean_spaces", word_piece || pre.has(Habits::CLEANS_SPACES))?,
             compose: flag("normalizer.nfc", false)?,
             lowercase,
             strip_accents: flag("normalizer.strip_accents", lowercase)?,

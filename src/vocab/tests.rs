@@ -79,8 +79,7 @@ fn sentence_piece_merges_by_score_and_falls_back_on_bytes_then_unknown() {
     assert_eq!(cut(&vocab, "abc\né"), "▁a,bc,<0x0A>,<unk>");
     assert_eq!(vocab.tokenize(b"a</s>a", true, true).unwrap(), [1, 5, 2, 5]);
     assert_eq!(vocab.detokenize(&[5, 2, 5], false, false).unwrap(), b"a a");
-    assert_eq!(vocab.detokenize(&[1, 5, 2], true, true).unwrap(), b"a</s>");
-    assert_eq!(vocab.detokenize(&[1, 5], false, true).unwrap(), b"<s> a");
+    assert_eq!(vocab.detokenize(&[1, 5, 2], true, true).unwrap(), b" a</s>");
     assert_eq!(vocab.detokenize_into(&[5, 5], false, false, &mut [0; 2]), Err(3));
 }
 
@@ -160,7 +159,7 @@ fn sentence_piece_obeys_the_prepend_scheme() {
 
 #[test]
 fn bpe_detokenizes_to_the_very_text() {
-    let vocab = Keys::new("gpt2", "a,Ġ,.,中 ,\0").text("pre", "llama3").list("merges", "").load();
+    let vocab = Keys::new("gpt2", "a,Ġ,.,中 ,\0").text("pre", "qwen2").list("merges", "").load();
     assert_eq!(vocab.detokenize(&[0, 1, 2, 3, 4], false, false).unwrap(), "a .中 \0".as_bytes());
 }
 

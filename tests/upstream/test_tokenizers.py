@@ -60,9 +60,6 @@ def assert_same(commands, ours, theirs, other_pieces=()):
         if command == "token_hashes":
             wrong = {token for token, (one, other) in enumerate(zip(our, their, strict=True)) if one != other}
             assert wrong <= set(other_pieces), f"these tokens differ: {sorted(wrong - set(other_pieces))[:20]}"
-        elif command[0] == "detokenize":
-            # Upstream keeps the space that tokenizing put in front, unless that is the first token's.
-            assert our[1] in (their[1], their[1].removeprefix(" ")), command
         else:
             assert our == their, command
 
@@ -78,15 +75,14 @@ def compare(ours, upstream):
     """Compares a vocabulary, its tokens for some texts, and the texts for some of its tokens."""
 
     def compare(path, texts, other_pieces=()):
-        # Upstream's default takes the spaces before punctuation out of most BPE's text.
-        loading = load(path, clean_spaces="bool:0")
+        loading = load(path)
         commands = ["vocab_info", "token_hashes", *tokenize_all(texts)]
         loaded, *theirs = upstream.script(loading, *commands)
         assert loaded, upstream.log
         rng, n_tokens = random.Random(1), theirs[0][1]
         lists = [*theirs[2:62], *([rng.randrange(n_tokens) for _ in range(8)] for _ in range(20))]
         lists = [[token for token in tokens if token not in other_pieces] for tokens in lists]
-        back = [("detokenize", 0, index // 8 % 2, tokens) for index, tokens in enumerate(lists)]
+        back = [("detokenize", index // 4 % 2, index // 8 % 2, tokens) for index, tokens in enumerate(lists)]
         theirs += upstream.script(loading, *back)[1:]
         loaded, *our = ours.script(loading, *commands, *back)
         assert loaded, ours.log
@@ -128,6 +124,7 @@ def test_pre_tokenizer(both, telltale, name):
 
     texts = [*texts_for_upstream(name, 40, 400, change=change), *texts_for_upstream(name, 40, 3, change=change)]
     commands = [load(telltale, pre=f"str:{name}", bos_token_id="int:7"), "vocab_info", "token_hashes"]
+    commands += [("detokenize", 0, 0, [made.BYTE_LEVEL.index(char) for char in "aĠ."])]
     commands += [*tokenize_all([*texts, b" " * 1100 + b"a"]), load(telltale, pre=f"str:{name}"), "vocab_info"]
     assert_same(commands, *both(*commands), TELLTALE_RAW)
 

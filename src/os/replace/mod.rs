@@ -1,4 +1,4 @@
-//! Writing a file so that its path always has a whole one, and stays what it was: its owner, links and open handles.
+//! Writing a file so that its path always has a whole one, and stays what it was: its owner, symbolic links and open handles.
 
 mod draft;
 
@@ -63,7 +63,7 @@ impl Replacement {
                 return Ok(Self(Way::Rename { draft: Draft::new(folder, 0o666)?, path: target, old: None }));
             }
         };
-        let is_shared = status.nlink() > 1 || is_held(&status, handles);
+        let is_held = is_held(&status, handles);
         // Renaming would replace even a file that its owner has protected.
         let old = File::options().read(status.len() == 0).write(true).open(path)?;
         if status.len() == 0 {
@@ -85,7 +85,7 @@ impl Replacement {
         attribute::copy(&old, &draft.file);
         let has_owner = fchown(&draft.file, Some(status.uid()), Some(status.gid())).is_ok();
         let is_alike = draft.file.set_permissions(status.permissions()).is_ok() && has_owner;
-        Ok(Self(match is_alike && !is_shared {
+        Ok(Self(match is_alike && !is_held {
             true => Way::Rename { draft, path: target, old: Some(old) },
             false => Way::Copy { draft, path: Some(target), old },
         }))

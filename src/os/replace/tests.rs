@@ -62,7 +62,7 @@ fn a_model_that_is_being_read_keeps_its_bytes() {
 }
 
 #[test]
-fn links_stay_links() {
+fn symbolic_links_lead_to_the_new_file_and_a_hard_link_keeps_the_old() {
     let folder = tempfile::tempdir().unwrap();
     let [first, second, file, hard] =
         ["first", "second", "file", "hard"].map(|name| folder.path().join(name));
@@ -71,7 +71,7 @@ fn links_stay_links() {
     fs::hard_link(&file, &hard).unwrap();
     save(&first, "again");
     assert!(first.is_symlink() && second.is_symlink());
-    assert_eq!([file, hard].map(|path| fs::read_to_string(path).unwrap()), ["again"; 2]);
+    assert_eq!([file, hard].map(|path| fs::read_to_string(path).unwrap()), ["again", "into nothing"]);
 }
 
 #[test]
