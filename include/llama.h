@@ -472,7 +472,7 @@ struct llama_context_params {
     float yarn_beta_slow;
     // The length that YaRN stretches from; 0 for the model's.
     uint32_t yarn_orig_ctx;
-    // Never called: there is no graph of tensors to observe.
+    // Is shown the input of each product with a weight tensor, as llama-imatrix needs it.
     ggml_backend_sched_eval_callback cb_eval;
     void *cb_eval_user_data;
     // How keys are cached: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1 or IQ4_NL.
@@ -791,9 +791,11 @@ DEPRECATED(LLAMA_API void llama_batch_free(struct llama_batch batch), "supersede
 // Adds a batch of any length to the memory and computes its outputs. With a model that has no memory it encodes.
 //
 // Returns 0 on success, 1 if the memory has no room, 2 if the abort callback stopped it, -1 for an invalid batch,
-// and less for other failures. After 2 the memory keeps the first part of the batch, up to
+// and less for other failures, such as a model's file that has changed. After 2 the memory keeps the first part of the batch, up to
 // `llama_memory_seq_pos_max`; after any other failure it is unchanged.
-DEPRECATED(LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch batch), "superseded by llama_process");
+DEPRECATED(LLAMA_API
+int32_t llama_decode(struct llama_context *ctx,
+                     struct llama_batch batch), "superseded by llama_process");
 
 // Computes a batch on its own: each token sees its whole sequence, and the memory is neither read nor changed.
 // Returns as `llama_decode` does.
@@ -1046,8 +1048,8 @@ void llama_memory_seq_add(llama_memory_t mem,
 // cannot be divided.
 LLAMA_API void llama_memory_seq_div(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1, int d);
 
-// The lowest position in a sequence, or with a sliding window the lowest that is still in it. -1 if the sequence
-// is empty or there is none such.
+// The lowest position in a sequence, or with a sliding window the lowest that the memory has kept or can bring
+// back. -1 if the sequence is empty or there is none such.
 LLAMA_API llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id);
 
 // The highest position in a sequence, or -1 if it is empty or there is no such sequence.
@@ -1178,7 +1180,8 @@ LLAMA_API uint64_t llama_model_n_params(const struct llama_model *model);
 // Whether `llama_decode` runs the model, as it does every one that can be loaded.
 LLAMA_API bool llama_model_has_decoder(const struct llama_model *model);
 
-// The size of the sliding attention window, or 0.
+// The size of the sliding attention window, or 0. llama.cpp's own programs are told 1, so that its server reuses
+// shorter prefixes too.
 LLAMA_API int32_t llama_model_n_swa(const struct llama_model *model);
 
 // Whether the model has both recurrent and attention layers.
@@ -1413,7 +1416,8 @@ bool llama_state_save_file(struct llama_context *ctx,
                            const llama_token *tokens,
                            size_t n_token_count);
 
-// Replaces the memory with that in a file, and gives the file's tokens. A file that is refused changes nothing.
+// Replaces the memory with that in a file, and gives the file's tokens. A file that is refused, such as one that is
+// damaged or of another model, changes nothing.
 LLAMA_API
 bool llama_state_load_file(struct llama_context *ctx,
                            const char *path_session,

@@ -122,7 +122,7 @@ pub struct llama_context_params {
     pub yarn_beta_slow: f32,
     /// The length that YaRN stretches from; 0 for the model's.
     pub yarn_orig_ctx: u32,
-    /// Never called: there is no graph of tensors to observe.
+    /// Is shown the input of each product with a weight tensor, as llama-imatrix needs it.
     pub cb_eval: ggml_backend_sched_eval_callback,
     pub cb_eval_user_data: *mut c_void,
     /// How keys are cached: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1 or IQ4_NL.

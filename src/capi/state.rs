@@ -155,7 +155,8 @@ pub unsafe extern "C-unwind" fn llama_state_save_file(
     }
 }
 
-/// Replaces the memory with that in a file, and gives the file's tokens. A file that is refused changes nothing.
+/// Replaces the memory with that in a file, and gives the file's tokens. A file that is refused, such as one that is
+/// damaged or of another model, changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_state_load_file(
     ctx: *mut llama_context,

@@ -86,3 +86,11 @@ def test_a_cache_that_upstream_did_not_rotate_is_refused(ours, upstream, model, 
     *_, tokens, cause = ours.script(*start, ("load_file", path), "last_error")
     assert tokens is None
     assert "key rotation is 0 there and 128 here" in cause
+
+
+def test_what_upstream_saves_over_our_files_is_not_taken_for_damage(ours, upstream, model, tmp_path):
+    start, whole, single = [model, context()], tmp_path / "whole", tmp_path / "single"
+    for library in (ours, upstream):
+        library.script(*start, *FILL, ("save_file", whole, TOKENS), ("save_seq_file", single, 2, TOKENS))
+    *_, tokens, loaded = ours.script(*start, ("load_file", whole), ("load_seq_file", single, 1))
+    assert (tokens, loaded) == (TOKENS, [single.stat().st_size, TOKENS])
