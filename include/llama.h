@@ -791,11 +791,9 @@ DEPRECATED(LLAMA_API void llama_batch_free(struct llama_batch batch), "supersede
 // Adds a batch of any length to the memory and computes its outputs. With a model that has no memory it encodes.
 //
 // Returns 0 on success, 1 if the memory has no room, 2 if the abort callback stopped it, -1 for an invalid batch,
-// and less for other failures, such as a model's file that has changed. After 2 the memory keeps the first part of the batch, up to
-// `llama_memory_seq_pos_max`; after any other failure it is unchanged.
-DEPRECATED(LLAMA_API
-int32_t llama_decode(struct llama_context *ctx,
-                     struct llama_batch batch), "superseded by llama_process");
+// and less for other failures, such as a model's file that has changed. After 2 the memory keeps the first part of
+// the batch, up to `llama_memory_seq_pos_max`; after any other failure it is unchanged.
+DEPRECATED(LLAMA_API int32_t llama_decode(struct llama_context *ctx, struct llama_batch batch), "superseded by llama_process");
 
 // Computes a batch on its own: each token sees its whole sequence, and the memory is neither read nor changed.
 // Returns as `llama_decode` does.

@@ -192,8 +192,8 @@ pub(super) fn batch_status(body: impl FnOnce() -> Result<()>) -> i32 {
 /// Adds a batch of any length to the memory and computes its outputs. With a model that has no memory it encodes.
 ///
 /// Returns 0 on success, 1 if the memory has no room, 2 if the abort callback stopped it, -1 for an invalid batch,
-/// and less for other failures, such as a model's file that has changed. After 2 the memory keeps the first part of the batch, up to
-/// `llama_memory_seq_pos_max`; after any other failure it is unchanged.
+/// and less for other failures, such as a model's file that has changed. After 2 the memory keeps the first part of
+/// the batch, up to `llama_memory_seq_pos_max`; after any other failure it is unchanged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_decode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
     // SAFETY: the caller's contract.

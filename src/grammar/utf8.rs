@@ -44,12 +44,10 @@ impl Partial {
 }
 
 /// Appends the characters that `piece` finishes and returns what it leaves open, or `None` if it is malformed.
-/// As upstream, a NUL ends the piece, and only bytes that continue an earlier token's character are checked to be
-/// continuation bytes.
+/// A NUL counts as malformed, unless the piece [`is_blank`].
 pub fn decode(mut partial: Partial, piece: &[u8], chars: &mut Vec<u32>) -> Option<Partial> {
-    let carried = usize::from(partial.missing);
-    for (index, &byte) in piece.iter().take_while(|&&byte| byte != 0).enumerate() {
-        if index < carried && !is_continuation(byte) {
+    for &byte in if is_blank(piece) { &[] } else { piece } {
+        if byte == 0 || partial.missing > 0 && !is_continuation(byte) {
             return None;
         }
         partial = if partial.missing == 0 { Partial::started_by(byte)? } else { partial.followed_by(byte) };
@@ -68,4 +66,15 @@ pub fn is_continuation(byte: u8) -> bool {
 /// Whether a piece has no text for a grammar to match.
 pub fn is_blank(piece: &[u8]) -> bool {
     matches!(piece, [] | [0, ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_piece_cannot_hide_bytes_from_the_grammar() {
+        let decoded = |piece: &[u8]| decode(Partial::NONE, piece, &mut Vec::new()).is_some();
+        assert!(decoded("aé".as_bytes()) && !decoded(b"a\0\"") && !decoded(b"\xc3\""));
+    }
 }
