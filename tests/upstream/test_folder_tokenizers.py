@@ -192,7 +192,7 @@ def test_each_layout_of_each_model_type(ours, new_folder, model_type, seeds):
         ("ms-marco-MiniLM-L6-v2", "reranker-f16.gguf"),
     ],
 )
-def test_a_real_folder_and_what_upstream_converts_it_to(ours, real_model, folder, converted):
+def test_a_real_folder_and_what_upstream_converts_it_to(ours, upstream, real_model, folder, converted):
     tokenizer = Tokenizer.from_file(str(real_model(folder) / "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -202,11 +202,15 @@ def test_a_real_folder_and_what_upstream_converts_it_to(ours, real_model, folder
 
     special = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
     prose = "Hello, world. It's a test! Don't (ever) stop?" + special[-1]
-    commands = [("detokenize", 1, 0, tokenizer.encode(prose).ids), "vocab_info", "token_hashes"]
-    ours_of_folder, ours_of_file = (ours.script(load(real_model(path)), *commands) for path in (folder, converted))
-    assert ours_of_folder == ours_of_file
+    ids = tokenizer.encode(prose).ids
+    of_folder, of_file = (load(real_model(path)) for path in (folder, converted))
+    assert ours.script(of_folder, "vocab_info", "token_hashes") == ours.script(of_file, "vocab_info", "token_hashes")
+
+    # Each is spelled as by its own maker: upstream puts a space before the first WordPiece.
+    detokenize = ("detokenize", 1, 0, ids)
+    assert ours.script(of_file, detokenize) == upstream.script(of_file, detokenize)
     expected = transformers.AutoTokenizer.from_pretrained(real_model(folder), clean_up_tokenization_spaces=True)
-    assert ours_of_folder[1][1] == expected.decode(tokenizer.encode(prose).ids, skip_special_tokens=True)
+    assert ours.script(of_folder, detokenize)[1][1] == expected.decode(ids, skip_special_tokens=True)
 
 
 STEPS = {
