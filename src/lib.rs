@@ -33,7 +33,7 @@ pub mod self_check;
 pub mod model;
 
 #[cfg(not(llama_abi))]
-pub mod exec;
+pub mod backend;
 #[cfg(not(llama_abi))]
 pub mod memory;
 

@@ -10,9 +10,9 @@ use zerocopy::IntoBytes;
 use super::ggml::{ggml_backend_sched_eval_callback, ggml_tensor};
 use super::guard::call_host;
 use super::host_ggml::{Product, show_product};
+use crate::backend::cpu::{Buffer, LANES};
 use crate::context::ObserverCallback;
 use crate::error::Result;
-use crate::exec::{Buffer, LANES};
 use crate::model::{Model, Observed, Stack};
 
 type Callback = unsafe extern "C-unwind" fn(*mut ggml_tensor, bool, *mut c_void) -> bool;

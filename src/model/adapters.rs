@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::Model;
 use super::blocks::Linear;
 use super::loader::check_shape;
+use crate::backend::cpu::Matrix;
 use crate::error::{Result, Within};
-use crate::exec::Matrix;
 use crate::source::{Metadata, Source, TensorBytes, TensorInfo};
 
 #[derive(Clone, Default)]

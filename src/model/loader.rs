@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use super::blocks::{Layer, Linear};
 use super::config::{Config, LayerSizes};
 use super::keys::Keys;
+use crate::backend::cpu::{Matrix, Norm, Part, WeightPlan};
 use crate::error::{Result, try_resize};
-use crate::exec::{Matrix, Norm, Part, WeightPlan};
 use crate::source::{Source, TensorInfo, extension};
 
 /// Adds the tensor of this name and shape to the source.

@@ -1,4 +1,4 @@
-//! Loading, and what each family computes. Threads, instruction sets and layouts belong to [`crate::exec`].
+//! Loading, and what each family computes. Threads, instruction sets and layouts belong to [`crate::backend::cpu`].
 
 mod adapters;
 mod blocks;
@@ -22,8 +22,8 @@ pub use projector::{Observed, Observer, Stack};
 pub use rope::{Rope, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections};
 pub use runner::{Input, Pass, Runner, Surroundings};
 
+use crate::backend::cpu::{Footprint, Placement, Weights};
 use crate::error::Result;
-use crate::exec::{Footprint, Placement, Weights};
 use crate::source::{Array, Kept, Metadata, Source, TensorInfo, Value};
 use crate::vocab::{self, Vocab};
 use blocks::Network;

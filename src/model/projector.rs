@@ -2,8 +2,8 @@
 
 use super::blocks::{Experts, Linear, Perceptron};
 use super::{Adapters, Input};
+use crate::backend::cpu::{Affine, Buffer, Executor, Finish, Matrix, Mixture, Routing, Target, Weights};
 use crate::error::Result;
-use crate::exec::{Affine, Buffer, Executor, Finish, Matrix, Mixture, Routing, Target, Weights};
 
 /// The rows that a tensor is multiplied by.
 #[derive(Clone, Copy)]

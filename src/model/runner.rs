@@ -6,8 +6,8 @@ use super::blocks::Network;
 use super::forward::{Buffers, Forward, SLAB_TOKENS, Stream, Work, scratch_floats};
 use super::projector::{Observer, Projector};
 use super::{Adapters, Model, Rope};
+use crate::backend::cpu::{Buffer, Executor, Finish};
 use crate::error::Result;
-use crate::exec::{Buffer, Executor, Finish};
 use crate::memory::{CacheView, KvStore, Position, RecurrentView};
 
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,8 @@
 
 use super::piece::{PIECE_LEN, Rows};
 use super::roles::Role;
+use crate::backend::cpu::Worker;
 use crate::error::Result;
-use crate::exec::Worker;
 use crate::quant::TensorType::{self, *};
 use crate::source::{Source, TensorInfo};
 

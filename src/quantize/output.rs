@@ -8,8 +8,8 @@ use super::piece::Piece;
 use super::plan::Plan;
 use super::stream::Stream;
 use super::{Limits, Watcher};
+use crate::backend::cpu::Worker;
 use crate::error::{Error, ErrorKind, Result, Within};
-use crate::exec::Worker;
 use crate::os::replace::{Handles, Replacement};
 use crate::source::{Kept, Source, Stamps, Value, is_same_file, shards};
 

@@ -5,8 +5,8 @@ use zerocopy::IntoBytes;
 
 use super::guess;
 use super::plan::Step;
+use crate::backend::cpu::Worker;
 use crate::error::Result;
-use crate::exec::Worker;
 use crate::kernels::{self, ENCODE_LINES, LANES, Line, Matrix, Unquantized};
 use crate::quant::TensorType::{self, BF16, F16, F32};
 use crate::source::{ALIGNMENT, Source, TensorInfo};

@@ -4,8 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use super::Limits;
 use super::piece::{PIECE_LEN, Piece};
+use crate::backend::cpu::{Team, Worker};
 use crate::error::{Error, Result, try_resize};
-use crate::exec::{Team, Worker};
 
 /// Enough that threads seldom wait for the last piece of a round.
 const PIECES_FOR_A_THREAD: usize = 32;

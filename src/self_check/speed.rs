@@ -4,8 +4,8 @@ use std::hint::black_box;
 use std::panic::resume_unwind;
 use std::time::{Duration, Instant};
 
+use crate::backend::cpu::{Affine, Executor, Finish, HeadSteps, Matrix, Queries, Scoring, Span, Target};
 use crate::error::Result;
-use crate::exec::{Affine, Executor, Finish, HeadSteps, Matrix, Queries, Scoring, Span, Target};
 use crate::kernels::check::Random;
 use crate::kernels::{self, LANES, panel_bytes};
 use crate::memory::{CacheTypes, Heads, KvStore, MemoryShape, Side, Visibility};

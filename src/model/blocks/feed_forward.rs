@@ -1,7 +1,7 @@
 //! The blocks that work on each token alone.
 
 use super::Linear;
-use crate::exec::{Activation, Norm, RoutingRule};
+use crate::backend::cpu::{Activation, Norm, RoutingRule};
 
 // A model has few of these, and they are never moved once it is built.
 #[allow(clippy::large_enum_variant)]

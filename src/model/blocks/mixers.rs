@@ -1,7 +1,7 @@
 //! The blocks through which a token learns of those before it.
 
 use super::Linear;
-use crate::exec::{Convolution, DeltaHeads, Norm};
+use crate::backend::cpu::{Convolution, DeltaHeads, Norm};
 use crate::memory::{Heads, LayerMemory};
 use crate::model::rope::{Reach, Turning};
 

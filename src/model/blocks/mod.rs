@@ -11,7 +11,7 @@ pub use mixers::{
 pub use pipeline::{Classifier, Module, OwnPooling, Pipeline, PoolingMode, Prompt, RankedToken, Shortcut};
 
 use super::rope::Positioning;
-use crate::exec::{Affine, Norm, WeightId, Weights};
+use crate::backend::cpu::{Affine, Norm, WeightId, Weights};
 use crate::memory::LayerMemory;
 
 pub struct Network {

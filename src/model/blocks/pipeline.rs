@@ -1,7 +1,7 @@
 //! What turns hidden states into embeddings and scores.
 
 use super::Linear;
-use crate::exec::{Activation, Norm};
+use crate::backend::cpu::{Activation, Norm};
 
 /// The modules of a sentence-transformers model, on either side of its pooling.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use super::blocks::{Attention, Classifier, FeedForward, Mask, Mixer, Network, Ra
 use super::keys::Keys;
 use super::loader::Loader;
 use super::rope::{Growth, Reach, RopeConfig};
+use crate::backend::cpu::Activation;
 use crate::error::Result;
-use crate::exec::Activation;
 use crate::source::extension::{self, rope};
 use crate::vocab::Vocab;
 

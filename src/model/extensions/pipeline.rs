@@ -1,8 +1,8 @@
 //! Reads the steps of [`extension::PIPELINE`].
 
 use super::activation;
+use crate::backend::cpu::Norm;
 use crate::error::{Result, Within};
-use crate::exec::Norm;
 use crate::model::blocks::{Module, Pipeline, PoolingMode, Prompt, Shortcut};
 use crate::model::loader::Loader;
 use crate::source::{Strings, extension};

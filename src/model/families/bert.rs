@@ -1,8 +1,8 @@
 //! BERT encoders, for embeddings and reranking: learned positions, and a layer norm after each block.
 
 use super::parts::attention;
+use crate::backend::cpu::Activation;
 use crate::error::Result;
-use crate::exec::Activation;
 use crate::model::blocks::{Classifier, Layer, Network, Perceptron, Residual};
 use crate::model::loader::Loader;
 use crate::model::{Config, extensions};

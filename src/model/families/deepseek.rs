@@ -1,8 +1,8 @@
 //! DeepSeek V2, V3 and R1, and the models that are converted as one: latent attention, and shared beside routed experts.
 
 use super::parts::{dense_then_experts, usual_decoder};
+use crate::backend::cpu::{Gating, Part};
 use crate::error::Result;
-use crate::exec::{Gating, Part};
 use crate::model::Config;
 use crate::model::blocks::{Latent, LatentQuery, Linear, Mixer, Network};
 use crate::model::loader::Loader;

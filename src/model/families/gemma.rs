@@ -4,8 +4,8 @@ use super::parts::{
     Window, attention, decoder, normed_attention, perceptron, sandwiched_feed_forward, sandwiched_mixer,
     usual_decoder, window_rope, with_embedding_head,
 };
+use crate::backend::cpu::Activation;
 use crate::error::Result;
-use crate::exec::Activation;
 use crate::model::blocks::{Attention, FeedForward, Layer, Network, Perceptron, Residual};
 use crate::model::loader::Loader;
 use crate::source::implied;

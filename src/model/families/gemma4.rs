@@ -4,8 +4,8 @@ use std::f32::consts::FRAC_1_SQRT_2;
 
 use super::gemma::{geglu, gemma, sandwiched_geglu};
 use super::parts::{HeadLayout, Window, attention_of, experts, sandwiched_mixer, with_head_norms};
+use crate::backend::cpu::{Activation, Norm};
 use crate::error::Result;
-use crate::exec::{Activation, Norm};
 use crate::model::Config;
 use crate::model::blocks::{
     Attention, Experts, FeedForward, KeysAndValues, Layer, LayerEmbeddings, Mixer, Network, OwnEmbedding,

@@ -4,8 +4,8 @@ use super::parts::{
     attention, decoder, dense_then_experts, joined_swiglu, pre_norm, sandwiched_feed_forward,
     sandwiched_mixer, with_head_norms,
 };
+use crate::backend::cpu::Gating;
 use crate::error::Result;
-use crate::exec::Gating;
 use crate::model::blocks::{Layer, Network};
 use crate::model::loader::Loader;
 

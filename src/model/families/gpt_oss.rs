@@ -1,8 +1,8 @@
 //! OpenAI's gpt-oss: a short window in every other layer, attention sinks, and experts with biases.
 
 use super::parts::{Window, attention, decoder, experts, pre_norm, window_rope};
+use crate::backend::cpu::Activation;
 use crate::error::Result;
-use crate::exec::Activation;
 use crate::model::blocks::{Attention, Experts, Network};
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;

@@ -4,8 +4,8 @@ use super::parts::{
     convolution, decoder_ending_in, experts, gating, normed_attention, pre_norm, selection_bias, swiglu,
     with_embedding_head,
 };
+use crate::backend::cpu::{Activation, Gating};
 use crate::error::Result;
-use crate::exec::{Activation, Gating};
 use crate::model::blocks::{Attention, FeedForward, Mixer, Network, ShortConvolution};
 use crate::model::loader::Loader;
 use crate::model::rope::Reach;

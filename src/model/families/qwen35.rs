@@ -4,8 +4,8 @@ use super::parts::{
     HeadLayout, attention_of, convolution, decoder, pre_norm, swiglu, with_embedding_head, with_head_norms,
 };
 use super::qwen::experts_and_shared;
+use crate::backend::cpu::{Activation, DeltaHeads, LANES, Norm, ValueOrder};
 use crate::error::Result;
-use crate::exec::{Activation, DeltaHeads, LANES, Norm, ValueOrder};
 use crate::model::blocks::{DeltaNet, FeedForward, Linear, Mixer, Network};
 use crate::model::loader::Loader;
 use crate::source::implied::{self, Period};

@@ -1,8 +1,8 @@
 //! Attention with a key and a value for each KV head.
 
 use super::{Scratch, Work};
+use crate::backend::cpu::{Finish, HeadSteps, Queries, Scoring, Span};
 use crate::error::Result;
-use crate::exec::{Finish, HeadSteps, Queries, Scoring, Span};
 use crate::memory::{CacheView, Side, Visibility};
 use crate::model::Pass;
 use crate::model::blocks::{Attention, KeysAndValues, Mask};

@@ -1,8 +1,8 @@
 //! What a pass works out for its tokens before the first layer.
 
 use super::{Forward, Work};
+use crate::backend::cpu::{Activation, Finish};
 use crate::error::Result;
-use crate::exec::{Activation, Finish};
 use crate::model::blocks::{LayerEmbeddings, OwnEmbedding};
 use crate::model::{Input, Pass};
 

@@ -1,8 +1,8 @@
 //! Perceptrons and experts. Each adds its output for `rows` to `out`.
 
 use super::{SLAB_TOKENS, Scratch, Work};
+use crate::backend::cpu::{Finish, sigmoid};
 use crate::error::Result;
-use crate::exec::{Finish, sigmoid};
 use crate::model::blocks::{Experts, FeedForward, Linear, Perceptron, SharedExpert, SideBySide};
 
 impl Work<'_, '_> {

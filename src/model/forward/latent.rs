@@ -1,8 +1,8 @@
 //! Attention over a compressed cache.
 
 use super::{Scratch, Work};
+use crate::backend::cpu::{Finish, HeadSteps, Queries, Scoring};
 use crate::error::Result;
-use crate::exec::{Finish, HeadSteps, Queries, Scoring};
 use crate::memory::{CacheView, Heads, Side};
 use crate::model::blocks::Latent;
 

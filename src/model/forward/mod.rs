@@ -13,8 +13,8 @@ pub use sizes::scratch_floats;
 use super::blocks::{Layer, Mixer, Network, Residual};
 use super::projector::Projector;
 use super::{Config, Input, Pass, Rope};
+use crate::backend::cpu::{Buffer, Finish, Routing};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Buffer, Finish, Routing};
 use crate::memory::Visibility;
 
 /// Tokens that go through a perceptron together, which bounds the widest buffer.

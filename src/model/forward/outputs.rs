@@ -1,8 +1,8 @@
 //! From the last layer's states to logits and embeddings.
 
 use super::{Forward, Stream, Work};
+use crate::backend::cpu::{Activation, Buffer, Finish};
 use crate::error::Result;
-use crate::exec::{Activation, Buffer, Finish};
 use crate::model::blocks::{Linear, Module, Shortcut};
 use crate::model::projector::Projector;
 

@@ -1,8 +1,8 @@
 //! The layers that keep a state of fixed size. Each leaves a row for every token in `inner`.
 
 use super::{Scratch, Work};
+use crate::backend::cpu::{Activation, DeltaInputs, Finish, GridMut};
 use crate::error::Result;
-use crate::exec::{Activation, DeltaInputs, Finish, GridMut};
 use crate::memory::RecurrentView;
 use crate::model::Pass;
 use crate::model::blocks::{DeltaNet, ShortConvolution};

@@ -1,7 +1,7 @@
 //! What a file and a context say about rope.
 
+use crate::backend::cpu::RopeStyle;
 use crate::error::Result;
-use crate::exec::RopeStyle;
 use crate::model::keys::Keys;
 
 /// No tensor vouches for the size of a head in a model whose layers are all of another kind.

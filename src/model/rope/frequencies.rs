@@ -1,7 +1,7 @@
 //! How fast each pair of a head turns.
 
 use super::{Growth, RopeConfig, RopeOverrides, RopeScaling};
-use crate::exec::{Angles, RopeStyle};
+use crate::backend::cpu::{Angles, RopeStyle};
 use crate::memory::Position;
 
 /// The model's settings with a context's changes.

@@ -7,7 +7,7 @@ pub use config::{
     Growth, Positioning, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections, Temperature,
 };
 
-use crate::exec::{Angles, Buffer};
+use crate::backend::cpu::{Angles, Buffer};
 use frequencies::{Frequencies, Stretch};
 
 /// How far back a layer attends. Windowed layers may have frequencies of their own.

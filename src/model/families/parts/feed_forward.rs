@@ -1,7 +1,7 @@
 //! Perceptrons and experts.
 
+use crate::backend::cpu::{Activation, Gating, Groups, Part, RoutingRule};
 use crate::error::Result;
-use crate::exec::{Activation, Gating, Groups, Part, RoutingRule};
 use crate::model::Config;
 use crate::model::blocks::{Experts, FeedForward, Perceptron, SharedExpert};
 use crate::model::loader::Loader;

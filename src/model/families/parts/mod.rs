@@ -11,8 +11,8 @@ pub use feed_forward::{
 };
 pub use window::{Window, window_rope};
 
+use crate::backend::cpu::{Activation, Convolution, MAX_TAPS};
 use crate::error::Result;
-use crate::exec::{Activation, Convolution, MAX_TAPS};
 use crate::model::Config;
 use crate::model::blocks::{FeedForward, Layer, Mixer, Module, Network, Residual};
 use crate::model::loader::Loader;

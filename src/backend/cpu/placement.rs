@@ -77,7 +77,7 @@ mod tests {
     use std::io::Write;
 
     use super::*;
-    use crate::exec::Part;
+    use crate::backend::cpu::Part;
     use crate::source::Access;
 
     const KIB: usize = 1024;

@@ -1,0 +1,3 @@
+//! What runs a program.
+
+pub mod cpu;
