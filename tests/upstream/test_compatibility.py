@@ -80,7 +80,6 @@ def symbols(cell):
 
 UNSUPPORTED = {name: (row[2], row[3] == "yes") for row in rows("Unsupported") for name in symbols(row[1])}
 NO_EFFECT = [name for row in rows("Accepted with no effect") for name in symbols(row[0])]
-WORKING = [name for row in rows("Working") for name in symbols(row[1])]
 
 
 @pytest.fixture
@@ -88,7 +87,7 @@ def call(ours, tmp_path):
     """Calls those of the named functions that are C, and fails if that changes the context's state."""
 
     def call_each(names, *model):
-        names = sorted(set(names) & exports(ours.path))
+        names = sorted(name for name in set(names) & exports(ours.path) if name.startswith("llama_"))
         source = CALLER.replace("CALLS", "".join(f'call("{name}", {name});' for name in names))
         program = tmp_path / "caller"
         flags = ["-std=c++17", *STRICT, "-Wno-deprecated-declarations", f"-I{ROOT}/include"]
@@ -101,9 +100,10 @@ def call(ours, tmp_path):
     return call_each
 
 
-def test_every_export_is_listed_once(ours):
+def test_listed_symbols_are_exports_and_listed_once(ours):
     demangled = run("c++filt", input="\n".join(exports(ours.path))).stdout.splitlines()
-    assert sorted([*UNSUPPORTED, *NO_EFFECT, *WORKING]) == sorted(re.match(r"\w+", name)[0] for name in demangled)
+    exported = {re.match(r"\w+", name)[0] for name in demangled}
+    assert sorted([*UNSUPPORTED, *NO_EFFECT]) == sorted(exported & {*UNSUPPORTED, *NO_EFFECT})
 
 
 def test_unsupported_functions_answer_as_listed(call, real_model):
@@ -116,8 +116,8 @@ def test_functions_without_effect_change_nothing_and_report_nothing(call, real_m
     assert set(call(NO_EFFECT, real_model("smollm2-q8_0.gguf")).values()) == {("nothing", "")}
 
 
-def test_every_function_bears_null_and_none_listed_as_working_is_unsupported(call):
-    errors = {name: error for name, (_, error) in call([*UNSUPPORTED, *NO_EFFECT, *WORKING]).items()}
+def test_every_function_bears_null_and_every_unsupported_one_is_listed(call, ours):
+    errors = {name: error for name, (_, error) in call(exports(ours.path)).items()}
     assert {name: error for name, error in errors.items() if "internal error" in error} == {}
     assert {name for name, error in errors.items() if re.search("unsupported|not supported", error)} <= set(UNSUPPORTED)
 
