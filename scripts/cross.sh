@@ -58,7 +58,7 @@ use_cross_compilers() {
     # Cargo goes by file times, so it would take another checkout's newer build for this one's.
     mkdir -p "$cross_target_dir"
     if [[ ! $cross_target_dir/checkout -ef $root ]]; then
-        rm -rf "$cross_target_dir/$triple"/*/.fingerprint/lib{llama,ggml}-rs-*
+        rm -rf "$cross_target_dir/$triple"/*/.fingerprint/{libllama,libggml,llama}-rs-*
         ln -sfn "$root" "$cross_target_dir/checkout"
     fi
 }

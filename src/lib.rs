@@ -7,9 +7,14 @@
 
 #[cfg(not(llama_abi))]
 #[macro_use]
-pub mod log;
+extern crate llama_rs_error;
 #[cfg(not(llama_abi))]
 #[macro_use]
+pub extern crate llama_rs_os as os;
+
+#[cfg(not(llama_abi))]
+pub use os::log;
+#[cfg(not(llama_abi))]
 pub mod error;
 
 #[cfg(not(llama_abi))]
@@ -38,7 +43,6 @@ pub mod backend;
 pub mod memory;
 
 #[cfg(not(llama_abi))]
-#[allow(unsafe_code)]
 pub mod kernels;
 
 #[cfg(not(llama_abi))]
@@ -47,10 +51,6 @@ pub mod quant;
 pub mod source;
 #[cfg(not(llama_abi))]
 pub mod vocab;
-
-#[cfg(not(llama_abi))]
-#[allow(unsafe_code)]
-pub mod os;
 
 // For another release's header, all of the above is compiled once by itself and linked in below these exports.
 #[cfg(llama_abi)]

@@ -7,7 +7,7 @@ use std::io::{ErrorKind, Read};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::{Error, Result, Within};
-use crate::tensor_type::TensorType;
+use llama_rs_quant::TensorType;
 
 /// The name and size of each `gguf_type`. Strings and arrays have no fixed size.
 pub const VALUE_TYPES: [(&CStr, usize); 13] = [

@@ -1,9 +1,6 @@
-//! Block formats: their names, sizes and encoders.
+//! Tensor types, and the encoders of those whose search is scalar.
 
-mod codebooks;
 mod encode;
-mod types;
 
-pub use codebooks::{Codebook, FP4_VALUES};
-pub use encode::{RowEncoder, encode_bf16, encode_iq4_nl, encode_nibbles, needs_importance, row_encoder};
-pub use types::TensorType;
+pub use encode::{RowEncoder, needs_importance, row_encoder};
+pub use llama_rs_quant::{Codebook, FP4_VALUES, TensorType};

@@ -9,6 +9,7 @@ use crate::backend::cpu::Worker;
 use crate::error::Result;
 use crate::kernels::{self, ENCODE_LINES, LANES, Line, Matrix, Unquantized};
 use crate::quant::TensorType::{self, BF16, F16, F32};
+use crate::quant::row_encoder;
 use crate::source::{ALIGNMENT, Source, TensorInfo};
 
 /// The most weights in a piece: whole blocks of any type, and few enough to stay in the second-level cache.
@@ -69,6 +70,10 @@ impl<'a> Piece<'a> {
         self.check(values, if ty == from.ty { f32::MAX } else { largest_value(ty) })?;
         if ty == from.ty {
             out.copy_from_slice(stored);
+        } else if let Some(encode_row) = row_encoder(ty) {
+            for (values, row) in values.chunks(row_len).zip(out.chunks_mut(ty.row_bytes(row_len))) {
+                encode_row(values, importance, row);
+            }
         } else {
             let is_measured = self.step.importance.is_some();
             kernels.encode(ty, Unquantized { values, cols: row_len, importance, is_measured }, out, scratch);

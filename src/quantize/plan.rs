@@ -8,6 +8,7 @@ use super::roles::{self, LAYER_EMBEDDINGS, Role};
 use super::{FileType, Options};
 use crate::error::Result;
 use crate::kernels;
+use crate::quant::row_encoder;
 use crate::quant::{self, TensorType};
 use crate::source::{ALIGNMENT, Keys, Metadata, Source, TensorInfo, Value, header};
 
@@ -51,7 +52,7 @@ impl<'a> Step<'a> {
         if from == to {
             return Ok(());
         }
-        if !kernels::supports(from) || !kernels::can_encode(to) {
+        if !kernels::supports(from) || !(kernels::can_encode(to) || row_encoder(to).is_some()) {
             return Err(unsupported!("tensor '{name}' cannot be converted from {from} to {to}"));
         }
         ensure!(

@@ -21,7 +21,7 @@ const MEASURED_BYTES: usize = 128 << 20;
 pub fn test_kernels(print: Print) -> Result<()> {
     let mut failed = Vec::new();
     for tier in &TIERS[1..] {
-        let verdict = match tier.check() {
+        let verdict = match kernels::check_tier(tier) {
             None => "not offered by this CPU".to_owned(),
             Some(Ok(())) => "passed".to_owned(),
             Some(Err(error)) => {

@@ -123,5 +123,5 @@ def test_every_function_bears_null_and_every_unsupported_one_is_listed(call, our
 
 
 def test_every_setting_is_listed():
-    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.rs"))
+    source = "".join(path.read_text() for folder in ("src", "crates") for path in (ROOT / folder).rglob("*.rs"))
     assert set(re.findall(r'"(LLAMA_RS_\w+)"', source)) == {row[0].strip("`") for row in rows("Settings")[2:]}

@@ -28,7 +28,7 @@ pub fn build(target_folder: &Path, profile: &str) -> Result<()> {
     let headers = from_cargo("LLAMA_ABI_HEADERS")?;
     let library = setting("LLAMA_ABI_LIBRARY").map(PathBuf::from);
     let release = Release::find(headers.as_ref(), library.as_deref(), setting("LLAMA_SONAME").as_deref())?;
-    let sources = ["abi", "include", "src", "Cargo.toml", "Cargo.lock"].map(PathBuf::from);
+    let sources = ["abi", "crates", "include", "src", "Cargo.toml", "Cargo.lock"].map(PathBuf::from);
     let inputs = [&release.headers].into_iter().chain(release.stock.as_ref().map(|stock| &stock.path));
     inputs.chain(&sources).for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
 

@@ -9,7 +9,7 @@ mod layouts;
 mod loaded;
 mod locate;
 #[allow(unsafe_code)]
-#[path = "../../../src/os/release/returned.rs"]
+#[path = "../../../crates/os/src/release/returned.rs"]
 mod returned;
 
 use std::ffi::OsString;

@@ -5,7 +5,7 @@ extern "C" fn ggml_time_init() {}
 
 #[unsafe(no_mangle)]
 extern "C" fn ggml_time_us() -> i64 {
-    crate::clock::micros()
+    llama_rs_os::clock::micros()
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 use std::sync::LazyLock;
 
 use super::c_string;
-use crate::tensor_type::TensorType;
+use llama_rs_quant::TensorType;
 
 fn tensor_type(id: u32) -> Option<TensorType> {
     TensorType::from_id(id).ok()

@@ -1,12 +1,9 @@
-//! Floats to blocks, in plain Rust. The types whose search runs on vectors are in `kernels/encode/`.
+//! Floats to blocks, in plain Rust. The types whose search runs on vectors are in `crates/kernels/src/encode/`.
 
-mod cache;
 mod fit;
 mod grid;
 mod low_bits;
 mod small_floats;
-
-pub use cache::{encode_bf16, encode_iq4_nl, encode_nibbles};
 
 use super::TensorType::{self, *};
 
@@ -16,7 +13,6 @@ pub type RowEncoder = fn(values: &[f32], importance: Option<&[f32]>, row: &mut [
 
 pub fn row_encoder(ty: TensorType) -> Option<RowEncoder> {
     Some(match ty {
-        BF16 => |values, _, row| encode_bf16(values, row),
         IQ1_S => |values, importance, row| grid::IQ1_S.encode(values, importance, row),
         IQ1_M => |values, importance, row| grid::IQ1_M.encode(values, importance, row),
         IQ2_XXS => |values, importance, row| grid::IQ2_XXS.encode(values, importance, row),

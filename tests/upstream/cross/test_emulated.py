@@ -19,7 +19,7 @@ TOKENS = random_tokens(19)
 
 def test_kernel_unit_tests(core):
     script, cpu = ROOT / "scripts" / emulation.ARCHITECTURE, emulation.CORES[core].qemu_cpu
-    done = run(script, "cargo", "test", "--release", "--lib", "kernels::", env={"QEMU_CPU": cpu})
+    done = run(script, "cargo", "test", "--release", "-p", "llama-rs-kernels", "--lib", env={"QEMU_CPU": cpu})
     assert re.search(r"result: ok\. [1-9]", done.stdout)
 
 

@@ -34,7 +34,7 @@ def decode(library, model):
 def test_unit_tests_with_the_matrix_unit(core, kind):
     guest = {"QEMU_CPU": emulation.CORES[core].qemu_cpu, "QEMU_SET_ENV": f"LD_PRELOAD={emulation.preload(VMADOT)}"}
     tests = ["vmadot", "some_panels", "the_largest_codes", "every_tier_agrees"]
-    command = [ROOT / "scripts/riscv64", "cargo", "test", "--release", "--lib", "--", *tests]
+    command = [ROOT / "scripts/riscv64", "cargo", "test", "--release", "-p", "llama-rs-kernels", "--lib", "--", *tests]
     done = run(*command, env={**guest, "SPACEMIT_CORE_ARCH": kind})
     assert "vmadot_gives_the_example_of_the_specification ... ok" in done.stdout
     assert "NOT TESTED" not in done.stderr
@@ -100,5 +100,5 @@ def test_the_unit_tests_check_every_kind_of_access_that_could_be_misaligned():
         return f"v{kind}e{'i' * (addressing % 2)}{widths[word >> 12 & 7]}.v"
 
     used = {name(word) for word in words if word & 0x7F in (0x07, 0x27) and word >> 12 & 7 in widths}
-    macros = (ROOT / "src/kernels/riscv/asm/aligned.s").read_text()
+    macros = (ROOT / "crates/kernels/src/riscv/asm/aligned.s").read_text()
     assert used == set(re.findall(r"^check_\w+ (\S+),", macros, re.MULTILINE))

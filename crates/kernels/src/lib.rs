@@ -1,0 +1,142 @@
+//! Arithmetic only: no allocation, no threads.
+//!
+//! Each kernel is written once, over [`simd::Simd`]. [`Kernels`] is all of them compiled for one instruction set.
+
+// Register tiles are small arrays, and their loops read best with indices.
+#![allow(clippy::needless_range_loop)]
+
+/// Defines `Simd` methods whose bodies are intrinsics of the implementing instruction set.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: `self` exists only on a CPU with these instructions. Each load and store is an unaligned
+            // one that stays inside the array whose reference it was given.
+            unsafe { $body }
+        }
+    )*};
+}
+
+mod activation;
+#[cfg(target_arch = "aarch64")]
+mod arm;
+mod attention;
+mod cache_blocks;
+mod cache_rows;
+pub mod check;
+mod convolution;
+mod delta_net;
+mod encode;
+mod finish;
+mod formats;
+mod inner_loops;
+mod matmul;
+mod portable;
+#[cfg(target_arch = "riscv64")]
+mod riscv;
+mod rows;
+// RISC-V has products of its own, and no other tier there multiplies signed codes.
+#[cfg_attr(target_arch = "riscv64", allow(dead_code))]
+mod run;
+mod simd;
+mod tier;
+mod view;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use activation::Activation;
+pub use attention::{Attention, CHUNK_CELLS, HeadRows, Scoring, Span, Values, attention_lines};
+pub use cache_rows::CACHE_TYPES;
+pub use convolution::{Convolution, MAX_TAPS};
+pub use delta_net::{DELTA_TOKENS, DeltaToken};
+pub use encode::{ENCODE_LINES, Unquantized, can_encode};
+pub use finish::{Finish, Sums};
+pub use matmul::{
+    InputFormat, Inputs, MatmulScratch, Matrix, Product, TILE_PANELS, panel_bytes, stripe_panels, supports,
+};
+pub use rows::{Norm, RopeStyle};
+pub use simd::{LANES, Line};
+pub use tier::{MATRIX_TIER, TIERS, Tier};
+pub use view::GridMut;
+
+use llama_rs_quant::TensorType;
+
+use inner_loops::InnerLoops;
+
+macro_rules! kernels {
+    (
+        $simd:ident;
+        $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*
+    ) => {
+        pub trait Kernels: Sync + Send {
+            $($(#[$doc])* fn $name(&self, $($argument: $type),*) $(-> $result)?;)*
+        }
+
+        /// The kernels as they are written over [`simd::Simd`]. An instruction set may replace any of them.
+        trait Loops: InnerLoops {
+            $(#[inline(always)] fn $name(self, $($argument: $type),*) $(-> $result)? {
+                #[allow(unused_variables)]
+                let $simd = self;
+                $body
+            })*
+        }
+
+        impl<S: Loops> Kernels for S {
+            $(fn $name(&self, $($argument: $type),*) $(-> $result)? {
+                let simd = *self;
+                simd.enter(#[inline(always)] move || Loops::$name(simd, $($argument),*))
+            })*
+        }
+    };
+}
+
+kernels! { simd;
+    /// Interleaves a matrix's rows into stripes, which take [`panel_bytes`] for each panel.
+    fn pack(matrix: Matrix, packed: &mut [u8]) { matrix.pack(simd, packed) }
+
+    /// How inputs must be prepared for weights of a type. One token alone may have a quicker format.
+    fn input_format(weights: TensorType, many_tokens: bool) -> InputFormat { InputFormat::new::<Self>(weights, many_tokens) }
+
+    /// Writes one token's row of [`InputFormat::row_bytes`].
+    fn prepare(format: InputFormat, values: &[f32], row: &mut [u8]) { matmul::prepare(simd, format, values, row) }
+
+    /// Writes the product of every panel and token, as `[panel][token]`.
+    fn multiply(product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
+        matmul::multiply(simd, product, sums, scratch)
+    }
+
+    fn finish(sums: Sums, finish: Finish<Sums>, out: GridMut) { finish::finish(simd, sums, finish, out) }
+
+    fn scatter(sums: Sums, rows: &[u32], weights: &[f32], out: &mut GridMut) { finish::scatter(simd, sums, rows, weights, out) }
+
+    fn activate(activation: Activation, gate: Option<&[f32]>, row: &mut [f32]) { finish::activate(simd, activation, gate, row) }
+
+    /// Needs [`attention_lines`] of scratch.
+    fn attend(task: &Attention, out: &mut GridMut, scratch: &mut [Line]) { attention::attend(simd, task, out, scratch) }
+
+    /// Filters `rows` in place. `history` has each channel's latest inputs, and is brought up to date.
+    fn convolve(filter: &Convolution, first_channel: usize, history: &mut [f32], rows: &mut GridMut) {
+        convolution::convolve(simd, filter, first_channel, history, rows)
+    }
+
+    /// Takes one head's state through up to [`DELTA_TOKENS`] tokens. `out` has a row for each.
+    fn delta_rule(tokens: &[DeltaToken], state: &mut [f32], out: &mut GridMut) { delta_net::advance(simd, tokens, state, out) }
+
+    fn encode_cache_row(ty: TensorType, values: &[f32], row: &mut [u8]) { cache_rows::encode(simd, ty, values, row) }
+
+    fn decode_cache_row(ty: TensorType, row: &[u8], lines: &mut [Line]) { simd.decode_row::<1>(ty, row, lines) }
+
+    /// Stores rows of weights as a type that [`can_encode`] allows. Needs [`ENCODE_LINES`] of scratch.
+    fn encode(ty: TensorType, rows: Unquantized, out: &mut [u8], scratch: &mut [Line]) {
+        encode::encode(simd, ty, rows, out, scratch)
+    }
+
+    fn normalize(norm: &Norm, row: &mut [f32]) { rows::normalize(simd, norm, row) }
+
+    fn add_scaled(row: &mut [f32], addend: &[f32], scale: f32) { rows::add_scaled(row, addend, scale) }
+
+    fn rotate(style: RopeStyle, head: &mut [f32], cosines: &[f32], sines: &[f32]) { rows::rotate(style, head, cosines, sines) }
+
+    fn hadamard(row: &mut [f32], size: usize) { rows::hadamard(row, size) }
+}

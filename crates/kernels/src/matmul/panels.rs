@@ -1,0 +1,148 @@
+//! A weight matrix as kernels read it: packed into panels already, or packed on the way from the file's rows.
+//!
+//! A packed matrix is a series of *stripes*: some whole panels, whose blocks form one set of planes.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use llama_rs_error::{Result, unsupported};
+use llama_rs_quant::TensorType;
+
+use super::planes::{Blocks, BlocksMut};
+use crate::formats::{BlockLayout, FloatFormat, Format, with_format};
+use crate::simd::{LANES, Simd};
+
+/// About the size of a stripe. Longer streams are no faster.
+const STRIPE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub ty: TensorType,
+    pub rows: usize,
+    pub cols: usize,
+    pub bytes: &'a [u8],
+    /// Whether `bytes` holds stripes. Otherwise it holds rows, as a file does.
+    pub packed: bool,
+}
+
+fn block_layout(ty: TensorType) -> Option<BlockLayout> {
+    with_format!(ty, F => quantized: Some(F::LAYOUT), float: Some(F::LAYOUT), other: None)
+}
+
+/// Whether weights of this type can be multiplied.
+pub fn supports(ty: TensorType) -> bool {
+    block_layout(ty).is_some()
+}
+
+/// The size of one packed panel of a supported type.
+pub fn panel_bytes(ty: TensorType, cols: usize) -> usize {
+    block_layout(ty).map_or(0, |layout| cols.div_ceil(layout.len) * layout.panel_bytes())
+}
+
+/// The panels in each stripe but the last. Whole stripes can be packed one by one.
+#[inline(always)]
+pub fn stripe_panels(panel_bytes: usize) -> usize {
+    // Odd, so that the planes are not a large power of two apart.
+    (STRIPE_BYTES >> panel_bytes.next_power_of_two().ilog2()) | 1
+}
+
+impl<'a> Matrix<'a> {
+    pub fn check_type(ty: TensorType, tensor: &str) -> Result<()> {
+        if supports(ty) {
+            Ok(())
+        } else {
+            Err(unsupported!("tensor '{tensor}' has type {ty}, which is not supported"))
+        }
+    }
+
+    pub fn panels(&self) -> usize {
+        self.rows.div_ceil(LANES)
+    }
+
+    /// Some rows of a matrix that is not packed.
+    pub fn slice(self, rows: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows && !self.packed);
+        Self { rows: rows.len(), bytes: &self.bytes[rows.start * self.ty.row_bytes(self.cols)..], ..self }
+    }
+
+    /// Some blocks of one panel, packed into `staging` if they must be.
+    #[inline(always)]
+    pub(crate) fn blocks<'b, S: Simd>(
+        &self,
+        simd: S,
+        layout: BlockLayout,
+        panel: usize,
+        range: Range<usize>,
+        staging: &'b mut [u8],
+    ) -> Blocks<'b>
+    where
+        'a: 'b,
+    {
+        if self.packed {
+            return self.packed_blocks(layout, panel, range);
+        }
+        self.pack_blocks(
+            simd,
+            layout,
+            panel,
+            range.clone(),
+            &mut BlocksMut::new(layout, staging, range.len()),
+        );
+        Blocks::new(layout, staging, range.len(), 0..range.len())
+    }
+
+    #[inline(always)]
+    pub(crate) fn packed_blocks(&self, layout: BlockLayout, panel: usize, range: Range<usize>) -> Blocks<'a> {
+        let blocks = self.cols.div_ceil(layout.len);
+        let stripe = stripe_panels(blocks * layout.panel_bytes());
+        let first_panel = panel - panel % stripe;
+        let (bytes, before) =
+            (&self.bytes[first_panel * blocks * layout.panel_bytes()..], (panel - first_panel) * blocks);
+        let total = stripe.min(self.panels() - first_panel) * blocks;
+        Blocks::new(layout, bytes, total, before + range.start..before + range.end)
+    }
+
+    /// A short panel repeats its last row.
+    #[inline(never)]
+    fn pack_blocks<S: Simd>(
+        &self,
+        simd: S,
+        layout: BlockLayout,
+        panel: usize,
+        range: Range<usize>,
+        target: &mut BlocksMut,
+    ) {
+        let (row_bytes, start) = (self.ty.row_bytes(self.cols), range.start * layout.bytes());
+        let len = (range.len() * layout.bytes()).min(row_bytes - start);
+        let rows = from_fn(|lane| {
+            &self.bytes[(panel * LANES + lane).min(self.rows - 1) * row_bytes + start..][..len]
+        });
+        // Sixteen short streams are too much for the CPU to foresee, so the next panel is asked for in order.
+        let upcoming = self.bytes.as_ptr().wrapping_add(LANES * ((panel + 1) * row_bytes + start));
+        let (whole, rest) = (len / layout.bytes(), len % layout.bytes());
+        target.interleave(simd, layout, rows, whole, upcoming);
+        if rest > 0 {
+            // Only rows of floats can end inside a block.
+            let mut padded = [[0; 32]; LANES];
+            padded
+                .iter_mut()
+                .zip(rows)
+                .for_each(|(padded, row)| padded[..rest].copy_from_slice(&row[len - rest..]));
+            target.interleave(simd, layout, from_fn(|lane| &padded[lane][..]), 1, upcoming);
+        }
+    }
+
+    /// Writes every stripe of a matrix that is not packed.
+    pub(crate) fn pack<S: Simd>(&self, simd: S, packed: &mut [u8]) {
+        let layout = block_layout(self.ty).expect("the loader refuses other types");
+        let (blocks, panel_bytes) = (self.cols.div_ceil(layout.len), panel_bytes(self.ty, self.cols));
+        let stripe = stripe_panels(panel_bytes);
+        for (index, bytes) in packed.chunks_mut(stripe * panel_bytes).enumerate() {
+            let panels = bytes.len() / panel_bytes;
+            let mut target = BlocksMut::new(layout, bytes, panels * blocks);
+            (0..panels).for_each(|panel| {
+                self.pack_blocks(simd, layout, index * stripe + panel, 0..blocks, &mut target)
+            });
+        }
+    }
+}

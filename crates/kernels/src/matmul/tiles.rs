@@ -1,0 +1,147 @@
+//! Products for many tokens: a few KiB of weights are unpacked into a tile, and all tokens run over it.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::forms::{Form, Tile};
+use super::{Blocks, MatmulScratch, Product, TILE_LINES, pieces};
+use crate::simd::{Line, Simd, unroll};
+
+/// The inputs of one pass over the panels take about this many bytes, to stay in the second-level cache.
+const SLAB_BYTES: usize = 192 << 10;
+/// With so few tokens, fetching weights takes as long as multiplying, and is quickest as the unbroken streams that
+/// unpacking asks for. With more, the next panel is fetched while they multiply.
+const FEW_TOKENS: usize = 16;
+
+pub(super) fn multiply<S: Simd, F: Form<S>>(
+    simd: S,
+    product: &Product,
+    sums: &mut [Line],
+    scratch: &mut MatmulScratch,
+) {
+    let (Range { start, end }, tokens) = (product.panels.clone(), product.inputs.tokens.len());
+    sums.zero();
+    let mut paired = 0;
+    if const { S::MANY_REGISTERS } {
+        paired = (end - start) / 2 * 2;
+        multiply_panels::<S, F, 2>(simd, product, start..start + paired, sums, scratch);
+    }
+    multiply_panels::<S, F, 1>(simd, product, start + paired..end, &mut sums[paired * tokens..], scratch);
+}
+
+/// Takes `PANELS` of the panels at a time.
+fn multiply_panels<S: Simd, F: Form<S>, const PANELS: usize>(
+    simd: S,
+    &Product { matrix, inputs, .. }: &Product,
+    panels: Range<usize>,
+    sums: &mut [Line],
+    scratch: &mut MatmulScratch,
+) {
+    let (tokens, row_bytes) = (inputs.tokens.len(), inputs.format.row_bytes(matrix.cols));
+    let block_lines = PANELS * F::PIECES * F::Tile::BLOCK_LINES;
+    let input_bytes = F::PIECES * F::Tile::INPUT_BYTES;
+    let tile_blocks = 1 << (TILE_LINES / block_lines).ilog2();
+    let slab_blocks = (SLAB_BYTES / (tokens * tile_blocks * input_bytes)).max(1) * tile_blocks;
+    for slab in pieces(0..matrix.cols.div_ceil(F::LAYOUT.len), slab_blocks) {
+        for (first, sums) in panels.clone().step_by(PANELS).zip(sums.chunks_exact_mut(PANELS * tokens)) {
+            for range in pieces(slab.clone(), tile_blocks) {
+                let lines = &mut scratch.tile[..range.len() * block_lines];
+                let mut upcoming = [Blocks::default(); PANELS];
+                for (place, panel) in (first..first + PANELS).enumerate() {
+                    let staging = scratch.staging.as_mut_bytes();
+                    let blocks = matrix.blocks(simd, F::LAYOUT, panel, range.clone(), staging);
+                    unpack::<S, F>(simd, blocks, &mut lines[place * F::Tile::BLOCK_LINES..], PANELS);
+                    if matrix.packed && tokens > FEW_TOKENS && panel + PANELS < panels.end {
+                        upcoming[place] = matrix.packed_blocks(F::LAYOUT, panel + PANELS, range.clone());
+                    }
+                }
+                let (bytes, mut sums) =
+                    (&inputs.bytes[range.start * input_bytes..], sums.chunks_exact_mut(tokens));
+                let sums = from_fn(|_| sums.next().expect("a chunk for each panel"));
+                Tokens { bytes, row_bytes, indices: inputs.tokens, sums, upcoming }
+                    .multiply::<S, F::Tile>(simd, lines);
+            }
+        }
+    }
+}
+
+/// After each of the tile's blocks it leaves room for those of the other panels.
+fn unpack<S: Simd, F: Form<S>>(simd: S, blocks: Blocks, lines: &mut [Line], panels: usize) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            let blocks = blocks;
+            let stride = F::Tile::BLOCK_LINES * if S::MANY_REGISTERS { panels } else { 1 };
+            for index in 0..blocks.len() {
+                let block = blocks.get(simd, F::LAYOUT, index);
+                unroll!(if S::UNROLLED, piece in 0..F::PIECES, {
+                    let lines = &mut lines[(index * F::PIECES + piece) * stride..][..F::Tile::BLOCK_LINES];
+                    F::unpack(block.piece(piece), lines);
+                });
+            }
+        },
+    );
+}
+
+/// The tokens that have yet to meet a tile.
+struct Tokens<'a, const PANELS: usize> {
+    bytes: &'a [u8],
+    row_bytes: usize,
+    indices: &'a [u32],
+    sums: [&'a mut [Line]; PANELS],
+    /// Weights to fetch meanwhile, a little with each group of tokens.
+    upcoming: [Blocks<'a>; PANELS],
+}
+
+impl<const PANELS: usize> Tokens<'_, PANELS> {
+    #[inline(never)]
+    fn multiply<S: Simd, T: Tile<S>>(mut self, simd: S, lines: &[Line]) {
+        let share = self.upcoming[0].lines().div_ceil(self.indices.len().div_ceil(T::TOKENS[PANELS - 1]));
+        if const { T::TOKENS[PANELS - 1] == 8 } {
+            self.in_groups::<S, T, 8>(simd, lines, share);
+        }
+        if const { T::TOKENS[PANELS - 1] == 6 } {
+            self.in_groups::<S, T, 6>(simd, lines, share);
+        }
+        if const { T::TOKENS[PANELS - 1] >= 4 } {
+            self.in_groups::<S, T, 4>(simd, lines, share);
+        }
+        if const { T::TOKENS[PANELS - 1] >= 2 } {
+            self.in_groups::<S, T, 2>(simd, lines, share);
+        }
+        self.in_groups::<S, T, 1>(simd, lines, share);
+    }
+
+    /// Takes as many groups of `TOKENS` as there are.
+    #[inline(always)]
+    fn in_groups<S: Simd, T: Tile<S>, const TOKENS: usize>(&mut self, simd: S, lines: &[Line], share: usize) {
+        let groups;
+        (groups, self.indices) = self.indices.as_chunks::<TOKENS>();
+        if groups.is_empty() {
+            return;
+        }
+        let mut sums = self.sums.each_mut().map(|left| {
+            let sums;
+            (sums, *left) = std::mem::take(left).as_chunks_mut::<TOKENS>();
+            sums
+        });
+        let (bytes, row_bytes, upcoming) = (self.bytes, self.row_bytes, &mut self.upcoming);
+        simd.enter(
+            #[inline(always)]
+            move || {
+                for (index, group) in groups.iter().enumerate() {
+                    for upcoming in &mut *upcoming {
+                        upcoming.prefetch_some(simd, share);
+                    }
+                    let mut inputs = [bytes; TOKENS];
+                    for token in 0..TOKENS {
+                        inputs[token] = &bytes[group[token] as usize * row_bytes..];
+                    }
+                    T::multiply(simd, lines, inputs, sums.each_mut().map(|sums| &mut sums[index]));
+                }
+            },
+        );
+    }
+}

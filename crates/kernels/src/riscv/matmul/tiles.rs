@@ -1,0 +1,191 @@
+//! Products for many tokens: the loops over tiles, whichever unit multiplies them.
+
+use std::ops::Range;
+
+use zerocopy::IntoBytes;
+
+use super::arithmetic::Arithmetic;
+use super::inputs::TokenRows;
+use super::source::{Planes, Source, over_planes};
+use super::vmadot::Squares;
+use crate::formats::{BlockLayout, Format};
+use crate::matmul::{Blocks, pieces};
+use crate::riscv::Rvv;
+use crate::{LANES, Line, MatmulScratch, Product, TILE_PANELS};
+
+/// The most columns of a tile. With [`TILE_PANELS`] it leaves room for the inputs in a 32 KiB cache.
+pub const TILE_COLUMNS: usize = 512;
+/// Four cores share a second-level cache of 512 KiB on a K1. These keep one task's sums and inputs within its share.
+pub const TOKENS_AT_ONCE: usize = 128;
+pub const SUM_LINES: usize = 1024;
+pub const SLAB_BYTES: usize = 96 << 10;
+/// A scale and a minimum for each of the shortest blocks or groups in a row of a tile.
+const ROW_VALUES: usize = 2 * TILE_COLUMNS / 16;
+/// The bytes of one row's codes, scales and groups.
+const ROW_BYTES: [usize; 3] = [TILE_COLUMNS, 4 * ROW_VALUES, 2 * ROW_VALUES];
+
+/// Unpacked weights, as `asm/unpack.s` describes them.
+pub struct Tile {
+    pub codes: Vec<Line>,
+    /// As `[block][scale, minimum's scale][row]`.
+    pub scales: Vec<Line>,
+    /// As `[block][group value][row]`, in 16 bits.
+    pub groups: Vec<Line>,
+}
+
+impl Default for Tile {
+    fn default() -> Self {
+        let [codes, scales, groups] = ROW_BYTES.map(|bytes| vec![Line::default(); TILE_PANELS * bytes / 4]);
+        Self { codes, scales, groups }
+    }
+}
+
+impl Tile {
+    pub const LINES: usize = TILE_PANELS * (ROW_BYTES[0] + ROW_BYTES[1] + ROW_BYTES[2]) / 4;
+
+    /// Unpacks a panel's blocks for a tile of `SPAN` rows. `SIDE` is that of `asm/unpack.s`.
+    #[inline(never)]
+    pub fn unpack<S: Source, const SPAN: usize, const SIDE: usize, const LONG: bool, const ZVFH: bool>(
+        &mut self,
+        rvv: Rvv,
+        blocks: Blocks,
+        panel: usize,
+    ) {
+        let planes = Planes::<S>::new(blocks);
+        self.assert_room(S::ARITHMETIC, SPAN, planes.pieces());
+        assert!((panel + 1) * LANES <= SPAN);
+        assert!(SIDE == 0 || (SPAN == LANES && rvv.register_bytes() == 2 * SIDE * SIDE));
+        for row in rvv.passes() {
+            let at = panel * LANES + row;
+            // SAFETY: `rvv` shows that the CPU has these instructions. The planes and the tile were checked to have
+            // that many aligned blocks.
+            unsafe {
+                over_planes!(
+                    S, planes, row,
+                    macros: ["../asm/unpack.s"],
+                    constants: { LONG = LONG, ZVFH = ZVFH, SPAN = SPAN, SIDE = SIDE },
+                    code: ["unpack"],
+                    in("a6") self.codes.as_mut_bytes()[at..].as_mut_ptr(),
+                    in("a7") self.groups.as_mut_bytes()[2 * at..].as_mut_ptr(),
+                    inout("s10") Line::floats_mut(&mut self.scales)[at..].as_mut_ptr() => _,
+                );
+            }
+        }
+    }
+
+    /// Panics unless it holds that many blocks of `span` rows.
+    #[inline(always)]
+    pub fn assert_room(&self, weights: Arithmetic, span: usize, blocks: usize) {
+        let holds =
+            |lines: &[Line], bytes_of_a_row: usize| size_of_val(lines) >= blocks * span * bytes_of_a_row;
+        assert!(blocks > 0 && holds(&self.codes, weights.block));
+        assert!(holds(&self.scales, 2 * 4) && holds(&self.groups, 2 * weights.group_values()));
+    }
+}
+
+/// A task's sums, in the order that suits the unit.
+pub struct Sums(Vec<Line>);
+
+impl Default for Sums {
+    fn default() -> Self {
+        Self(vec![Line::default(); SUM_LINES])
+    }
+}
+
+/// What a few tokens' sums with a tile's panels are added from.
+pub struct Job<'a> {
+    pub tile: &'a Tile,
+    pub squares: &'a Squares,
+    pub rows: TokenRows<'a>,
+    pub first_token: usize,
+    /// Blocks of the inputs: the tile's, and those of its slab.
+    pub blocks: Range<usize>,
+    pub slab: Range<usize>,
+}
+
+/// How one unit multiplies one format. The loops around it are the same for all, and are compiled once.
+pub struct Plan {
+    pub layout: BlockLayout,
+    /// Blocks of the inputs for each of the layout.
+    pub pieces: usize,
+    /// The shape of a tile, and how many tokens meet it at a time.
+    pub panels: usize,
+    pub columns: usize,
+    pub tokens: usize,
+    /// What one token's block takes in the cache.
+    pub input_bytes: usize,
+    /// Readies some blocks of all tokens.
+    pub gather: fn(&mut Squares, TokenRows, Range<usize>),
+    /// Writes one panel of a tile.
+    pub unpack: fn(Rvv, Blocks, &mut Tile, &mut Squares, usize),
+    pub multiply: fn(Rvv, &Job, &mut [Line]),
+    /// Of those sums, one panel's for one token.
+    pub read: fn(&[Line], usize, usize) -> Line,
+}
+
+#[inline(never)]
+pub fn multiply(rvv: Rvv, plan: &Plan, product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
+    let all_rows = TokenRows::new(product.inputs, product.matrix.cols);
+    let (all_tokens, job_lines) = (all_rows.tokens.len(), plan.tokens * plan.panels);
+    for tokens in pieces(0..all_tokens, TOKENS_AT_ONCE) {
+        let rows = all_rows.of(tokens.clone());
+        let strip_lines = tokens.len().div_ceil(plan.tokens) * job_lines;
+        for panels in pieces(product.panels.clone(), SUM_LINES / strip_lines * plan.panels) {
+            add_up(rvv, plan, &Product { panels: panels.clone(), ..*product }, rows, strip_lines, scratch);
+            for (index, panel) in panels.enumerate() {
+                let jobs = scratch.rvv.sums.0[index / plan.panels * strip_lines..].chunks(job_lines);
+                let sums = &mut sums[(panel - product.panels.start) * all_tokens..][tokens.clone()];
+                for (sums, job) in sums.chunks_mut(plan.tokens).zip(jobs) {
+                    for (token, sum) in sums.iter_mut().enumerate() {
+                        *sum = (plan.read)(job, index % plan.panels, token);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Leaves the sums in the scratch, `strip_lines` for each strip of panels that share their tiles.
+fn add_up(
+    rvv: Rvv,
+    plan: &Plan,
+    product: &Product,
+    rows: TokenRows,
+    strip_lines: usize,
+    scratch: &mut MatmulScratch,
+) {
+    let Product { matrix, ref panels, .. } = *product;
+    let (staging, super::Scratch { tile, squares, sums }) =
+        (scratch.staging.as_mut_bytes(), &mut scratch.rvv);
+    let sums = &mut sums.0[..panels.len().div_ceil(plan.panels) * strip_lines];
+    sums.fill(Line::default());
+
+    let (tile_blocks, job_lines) = (plan.columns / plan.layout.len, plan.tokens * plan.panels);
+    let tile_inputs = strip_lines / plan.panels * tile_blocks * plan.pieces * plan.input_bytes;
+    let of_inputs = |blocks: &Range<usize>| blocks.start * plan.pieces..blocks.end * plan.pieces;
+    for slab in pieces(0..matrix.cols / plan.layout.len, (SLAB_BYTES / tile_inputs).max(1) * tile_blocks) {
+        (plan.gather)(squares, rows, of_inputs(&slab));
+        for (strip, sums) in pieces(panels.clone(), plan.panels).zip(sums.chunks_exact_mut(strip_lines)) {
+            for range in pieces(slab.clone(), tile_blocks) {
+                // The next strip's weights are fetched meanwhile, a little with each job.
+                let mut upcoming = [Blocks::default(); TILE_PANELS];
+                for (index, panel) in strip.clone().enumerate() {
+                    let blocks = matrix.blocks(rvv, plan.layout, panel, range.clone(), staging);
+                    (plan.unpack)(rvv, blocks, tile, squares, index);
+                    if matrix.packed && panel + plan.panels < panels.end {
+                        upcoming[index] =
+                            matrix.packed_blocks(plan.layout, panel + plan.panels, range.clone());
+                    }
+                }
+                let share = upcoming[0].lines().div_ceil(strip_lines / job_lines);
+                let (blocks, slab) = (of_inputs(&range), of_inputs(&slab));
+                let mut job = Job { tile, squares, rows, first_token: 0, blocks, slab };
+                for sums in sums.chunks_exact_mut(job_lines) {
+                    upcoming[..plan.panels].iter_mut().for_each(|blocks| blocks.prefetch_some(rvv, share));
+                    (plan.multiply)(rvv, &job, sums);
+                    job.first_token += plan.tokens;
+                }
+            }
+        }
+    }
+}

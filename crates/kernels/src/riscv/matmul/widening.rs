@@ -1,0 +1,72 @@
+//! Tiles on the vector unit: two panels times four tokens.
+
+use std::marker::PhantomData;
+
+use zerocopy::IntoBytes;
+
+use super::source::Source;
+use super::tiles::{Job, Plan, TILE_COLUMNS, Tile};
+use crate::formats::Format;
+use crate::matmul::Blocks;
+use crate::riscv::Rvv;
+use crate::{LANES, Line, TILE_PANELS};
+
+const TOKENS: usize = 4;
+const SPAN: usize = TILE_PANELS * LANES;
+
+const _: () = assert!(SPAN == 32, "asm/widening.s is written for 32 rows");
+
+pub struct Widening<S>(PhantomData<S>);
+
+impl<S: Source> Widening<S> {
+    pub const PLAN: Plan = Plan {
+        layout: S::Format::LAYOUT,
+        pieces: S::Format::PIECES,
+        panels: TILE_PANELS,
+        columns: TILE_COLUMNS,
+        tokens: TOKENS,
+        input_bytes: S::MANY_TOKENS.bytes(),
+        gather: |_, _, _| (),
+        unpack: |rvv, blocks, tile, _, panel| specialized!(rvv, Self::unpack(rvv, blocks, tile, panel)),
+        multiply: |rvv, job, sums| match rvv.has_long_registers() {
+            false => Self::multiply::<false>(rvv, job, sums),
+            true => Self::multiply::<true>(rvv, job, sums),
+        },
+        read: |sums, panel, token| sums[token * TILE_PANELS + panel],
+    };
+
+    fn unpack<const LONG: bool, const ZVFH: bool>(rvv: Rvv, blocks: Blocks, tile: &mut Tile, panel: usize) {
+        tile.unpack::<S, SPAN, 0, LONG, ZVFH>(rvv, blocks, panel);
+    }
+
+    fn multiply<const LONG: bool>(rvv: Rvv, job: &Job, sums: &mut [Line]) {
+        let Job { tile, ref blocks, .. } = *job;
+        let words = S::MANY_TOKENS.bytes() / 8;
+        let input =
+            |token| job.rows.row(job.first_token + token)[blocks.start * words..blocks.end * words].as_ptr();
+        tile.assert_room(S::ARITHMETIC, SPAN, blocks.len());
+        assert_eq!(sums.len(), TOKENS * TILE_PANELS);
+        for row in (0..SPAN).step_by(SPAN.min(rvv.register_bytes())) {
+            // SAFETY: `rvv` shows that the CPU has vectors. The inputs and the tile were checked to have that many
+            // blocks, and a pass takes as many rows as a register has bytes.
+            unsafe {
+                vector!(
+                    macros: ["../asm/common.s", "../asm/widening.s"],
+                    constants: {
+                        LONG = LONG, BLOCK = S::ARITHMETIC.block, GROUPS = S::ARITHMETIC.groups(),
+                        STEP = S::ARITHMETIC.step(), RUN = S::ARITHMETIC.run, MINS = S::ARITHMETIC.mins,
+                        INPUT_BYTES = S::MANY_TOKENS.bytes(),
+                    },
+                    code: ["widening_tile"],
+                    in("a0") input(0), in("a1") input(1), in("a2") input(2), in("a3") input(3),
+                    in("a4") tile.codes.as_bytes()[row..].as_ptr(),
+                    in("a5") blocks.len(),
+                    in("a6") Line::floats_mut(sums)[row..].as_mut_ptr(),
+                    in("a7") tile.groups.as_bytes()[2 * row..].as_ptr(),
+                    in("t5") Line::floats(&tile.scales)[row..].as_ptr(),
+                    clobber_abi("C"),
+                );
+            }
+        }
+    }
+}

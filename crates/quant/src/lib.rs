@@ -1,0 +1,9 @@
+//! GGUF's tensor types: their names, sizes and codebooks.
+
+#![forbid(unsafe_code)]
+
+mod codebooks;
+mod types;
+
+pub use codebooks::{Codebook, FP4_VALUES};
+pub use types::TensorType;
