@@ -856,7 +856,7 @@ LLAMA_API int32_t llama_chat_builtin_templates(const char **output, size_t len);
 // Makes a context, or returns NULL. Free it with `llama_free`, before or after the model.
 LLAMA_API struct llama_context *llama_init_from_model(struct llama_model *model, struct llama_context_params params);
 
-// Frees a context and ends its threads. NULL is ignored.
+// Frees a context and ends its threads. NULL is ignored. From one of its own callbacks it is an error.
 LLAMA_API void llama_free(struct llama_context *ctx);
 
 // The number of tokens that all sequences together can hold.

@@ -8,10 +8,9 @@
 
 use std::ptr::null_mut;
 
-use super::context::{llama_context, with_context};
+use super::context::{enter, llama_context, with_context};
 use super::guard::guard;
 use super::no_effect;
-use super::pointers::borrow_mut;
 use super::sampler::llama_sampler;
 use super::types::{LLAMA_TOKEN_NULL, llama_seq_id, llama_token};
 
@@ -63,14 +62,12 @@ pub unsafe extern "C-unwind" fn llama_get_sampled_candidates_ith(
     ctx: *mut llama_context,
     i: i32,
 ) -> *mut llama_token {
-    guard(null_mut(), || {
-        // SAFETY: the caller's contract.
-        let llama_context { context, all_tokens, .. } = unsafe { borrow_mut(ctx, "the context") }?;
-        if all_tokens.is_empty() {
-            all_tokens.extend((0..).take(context.limits().n_vocab));
-        }
-        Ok(all_tokens.as_mut_ptr())
-    })
+    let list = |handle: &llama_context| {
+        let tokens = handle.all_tokens.get_or_init(|| (0..).take(handle.context.limits().n_vocab).collect());
+        Ok(tokens.as_ptr().cast_mut())
+    };
+    // SAFETY: the caller's contract.
+    guard(null_mut(), || unsafe { enter(ctx, list) })
 }
 
 /// Always 0: see `llama_set_sampler`.

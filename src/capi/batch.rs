@@ -2,9 +2,9 @@
 
 use std::ptr::null_mut;
 
-use super::context::llama_context;
+use super::context::{enter, llama_context};
 use super::guard::{guard, report};
-use super::pointers::{borrow_mut, count, slice};
+use super::pointers::{count, slice};
 use super::types::{llama_pos, llama_seq_id, llama_token};
 use crate::context::{Batch, Entry, Limits};
 use crate::error::{Error, ErrorKind, Result, Within};
@@ -198,9 +198,11 @@ pub(super) fn batch_status(body: impl FnOnce() -> Result<()>) -> i32 {
 pub unsafe extern "C-unwind" fn llama_decode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
     // SAFETY: the caller's contract.
     batch_status(|| unsafe {
-        let llama_context { context, batch: copy, .. } = borrow_mut(ctx, "the context")?;
-        batch.copy_to(copy, &context.limits(), context.memory().map(AsRef::as_ref))?;
-        context.decode(copy)
+        enter(ctx, |llama_context { context, batch: copy, .. }| {
+            let mut copy = copy.lend()?;
+            batch.copy_to(&mut copy, &context.limits(), context.memory().map(AsRef::as_ref))?;
+            context.decode(&copy)
+        })
     })
 }
 
@@ -210,8 +212,10 @@ pub unsafe extern "C-unwind" fn llama_decode(ctx: *mut llama_context, batch: lla
 pub unsafe extern "C-unwind" fn llama_encode(ctx: *mut llama_context, batch: llama_batch) -> i32 {
     // SAFETY: the caller's contract.
     batch_status(|| unsafe {
-        let llama_context { context, batch: copy, .. } = borrow_mut(ctx, "the context")?;
-        batch.copy_to(copy, &context.limits(), None)?;
-        context.encode(copy)
+        enter(ctx, |llama_context { context, batch: copy, .. }| {
+            let mut copy = copy.lend()?;
+            batch.copy_to(&mut copy, &context.limits(), None)?;
+            context.encode(&copy)
+        })
     })
 }

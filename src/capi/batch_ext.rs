@@ -6,7 +6,8 @@ use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use super::batch::batch_status;
 use super::c_enum::CEnum;
-use super::context::{llama_context, with_context};
+use super::calls::Calls;
+use super::context::{enter, llama_context, with_context};
 use super::guard::{guard, report};
 use super::pointers::{borrow, borrow_mut, hand_over, release, slice};
 use super::types::{llama_pos, llama_seq_id, llama_token};
@@ -23,6 +24,7 @@ pub struct llama_batch_ext {
     batch: Batch,
     capacity: usize,
     limits: Limits,
+    calls: Calls,
 }
 
 /// An embedding given as input. `n_rows` times `n_embd` must be `llama_model_n_embd_inp`.
@@ -50,6 +52,15 @@ impl llama_batch_ext {
     }
 }
 
+/// Fails in a callback of `llama_process`, which is reading the batch.
+unsafe fn borrow_idle<'a>(batch: *mut llama_batch_ext) -> Result<&'a mut llama_batch_ext> {
+    // SAFETY: the caller's contract, and no call has it borrowed.
+    unsafe {
+        borrow(batch, "the batch")?.calls.ensure_none("the batch")?;
+        borrow_mut(batch, "the batch")
+    }
+}
+
 /// Runs the body of an export that adds an entry, which `content` makes.
 unsafe fn add(
     batch: *mut llama_batch_ext,
@@ -58,7 +69,7 @@ unsafe fn add(
 ) -> i32 {
     guard(BAD_INPUT, || {
         // SAFETY: the caller's contract.
-        let handle = unsafe { borrow_mut(batch, "the batch") }?;
+        let handle = unsafe { borrow_idle(batch) }?;
         // Not worth a message: callers add until the batch is full.
         if handle.batch.entries().len() >= handle.capacity {
             return Ok(FULL);
@@ -80,7 +91,7 @@ unsafe fn change(
 ) -> bool {
     guard(false, || {
         // SAFETY: the caller's contract.
-        let handle = unsafe { borrow_mut(batch, "the batch") }?;
+        let handle = unsafe { borrow_idle(batch) }?;
         let entry = *handle.batch.entry_mut(idx)?;
         *handle.batch.entry_mut(idx)? = body(handle, entry)?;
         Ok(true)
@@ -94,7 +105,12 @@ pub unsafe extern "C-unwind" fn llama_batch_ext_init(ctx: *mut llama_context) ->
     unsafe {
         with_context(ctx, null_mut(), |context| {
             let (capacity, limits) = (context.sizes().n_batch.min(i32::MAX as usize), context.limits());
-            Ok(hand_over(llama_batch_ext { batch: Batch::default(), capacity, limits }))
+            Ok(hand_over(llama_batch_ext {
+                batch: Batch::default(),
+                capacity,
+                limits,
+                calls: Calls::default(),
+            }))
         })
     }
 }
@@ -102,15 +118,17 @@ pub unsafe extern "C-unwind" fn llama_batch_ext_init(ctx: *mut llama_context) ->
 /// NULL is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_batch_ext_free(batch: *mut llama_batch_ext) {
-    // SAFETY: the caller's contract.
-    unsafe { release(batch) }
+    if !batch.is_null() {
+        // SAFETY: the caller's contract.
+        guard((), || unsafe { borrow_idle(batch).map(drop).map(|()| release(batch)) })
+    }
 }
 
 /// Removes all entries.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_batch_ext_clear(batch: *mut llama_batch_ext) {
     // SAFETY: the caller's contract.
-    guard((), || unsafe { borrow_mut(batch, "the batch") }.map(|handle| handle.batch.clear()))
+    guard((), || unsafe { borrow_idle(batch) }.map(|handle| handle.batch.clear()))
 }
 
 /// Adds an entry at position 0 that still needs `llama_batch_ext_set_embd_token`. Returns its index, or adds
@@ -230,13 +248,16 @@ pub unsafe extern "C-unwind" fn llama_process(
     r#type: CEnum<llama_process_type>,
     batch: *mut llama_batch_ext,
 ) -> i32 {
-    batch_status(|| {
-        // SAFETY: the caller's contract.
-        let (ctx, handle) = unsafe { (borrow_mut(ctx, "the context")?, borrow(batch, "the batch")?) };
-        match r#type.get()? {
-            llama_process_type::LLAMA_PROCESS_TYPE_ENCODE => ctx.context.encode(&handle.batch),
-            llama_process_type::LLAMA_PROCESS_TYPE_DECODE => ctx.context.decode(&handle.batch),
-        }
+    // SAFETY: the caller's contract.
+    batch_status(|| unsafe {
+        enter(ctx, |llama_context { context, .. }| {
+            let handle = borrow(batch, "the batch")?;
+            let _call = handle.calls.enter();
+            match r#type.get()? {
+                llama_process_type::LLAMA_PROCESS_TYPE_ENCODE => context.encode(&handle.batch),
+                llama_process_type::LLAMA_PROCESS_TYPE_DECODE => context.decode(&handle.batch),
+            }
+        })
     })
 }
 

@@ -2,19 +2,20 @@
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use super::adapter::{self, llama_adapter_lora};
 use super::c_enum::CEnum;
+use super::calls::Calls;
 use super::context_params::{llama_context_params, llama_pooling_type};
 use super::eval_callback;
 use super::ggml::{ggml_abort_callback, ggml_threadpool_t};
 use super::guard::{call_host, guard, guard_catching, is_unwinding};
 use super::model::llama_model;
 use super::no_effect;
-use super::pointers::{borrow, borrow_mut, hand_over, release, slice};
-use crate::context::{AbortCallback, Batch, Context, Perf, Threads};
+use super::pointers::{UserData, borrow, hand_over, release, slice};
+use crate::context::{AbortCallback, Batch, Context, Controls, Lendable, Perf, Threads};
 use crate::error::Result;
 use crate::model::ControlVector;
 
@@ -24,9 +25,21 @@ pub struct llama_context {
     /// Only ever handed back: the context has its own hold on the weights.
     pub model: *const llama_model,
     /// Where a `llama_batch` is copied to.
-    pub(super) batch: Batch,
+    pub(super) batch: Lendable<Batch>,
     /// Every token id in order, once a caller has asked for that.
-    pub(super) all_tokens: Vec<i32>,
+    pub(super) all_tokens: OnceLock<Vec<i32>>,
+    calls: Calls,
+}
+
+/// Lends a context to `body`. It cannot be freed meanwhile.
+pub(super) unsafe fn enter<T>(
+    ctx: *const llama_context,
+    body: impl FnOnce(&llama_context) -> Result<T>,
+) -> Result<T> {
+    // SAFETY: the caller's contract.
+    let handle = unsafe { borrow(ctx, "the context") }?;
+    let _call = handle.calls.enter();
+    body(handle)
 }
 
 /// Runs the body of an export on a context.
@@ -36,17 +49,7 @@ pub(super) unsafe fn with_context<T>(
     body: impl FnOnce(&Context) -> Result<T>,
 ) -> T {
     // SAFETY: the caller's contract.
-    guard(failure, || body(&unsafe { borrow(ctx, "the context") }?.context))
-}
-
-/// Runs the body of an export that changes a context.
-pub(super) unsafe fn with_context_mut<T>(
-    ctx: *mut llama_context,
-    failure: T,
-    body: impl FnOnce(&mut Context) -> Result<T>,
-) -> T {
-    // SAFETY: the caller's contract.
-    guard(failure, || body(&mut unsafe { borrow_mut(ctx, "the context") }?.context))
+    guard(failure, || unsafe { enter(ctx, |handle| body(&handle.context)) })
 }
 
 /// Runs the body of an export that reads one property of a context; for NULL it gives 0 or false.
@@ -56,13 +59,9 @@ unsafe fn ask<T: Default>(ctx: *const llama_context, body: impl FnOnce(&Context)
 }
 
 /// Runs the body of an export that changes one setting of a context.
-pub(super) unsafe fn set(ctx: *mut llama_context, body: impl FnOnce(&mut Context)) {
-    let body = |context: &mut Context| {
-        body(context);
-        Ok(())
-    };
+pub(super) unsafe fn set(ctx: *mut llama_context, body: impl FnOnce(&mut Controls)) {
     // SAFETY: the caller's contract.
-    unsafe { with_context_mut(ctx, (), body) }
+    unsafe { ask(ctx, |context| body(&mut context.controls())) }
 }
 
 /// Makes a context, or returns NULL. Free it with `llama_free`, before or after the model.
@@ -79,36 +78,41 @@ pub unsafe extern "C-unwind" fn llama_init_from_model(
         if options.n_ctx == 0 {
             options.n_ctx = handle.n_ctx_train.load(Ordering::Relaxed) as usize;
         }
-        let mut context = Context::new(Arc::clone(&handle.model), &options)?;
-        context.perf = Perf::new(!params.no_perf, handle.load_start_us, handle.load_us);
-        context.abort = abort_closure(params.abort_callback, params.abort_callback_data);
+        let context = Context::new(Arc::clone(&handle.model), &options)?;
+        context.controls().perf = Perf::new(!params.no_perf, handle.load_start_us, handle.load_us);
+        context.controls().abort = abort_closure(params.abort_callback, params.abort_callback_data);
         // SAFETY: the caller gave this function and its data to be called for as long as the context lives.
         context.set_observer(unsafe {
             eval_callback::observer(&handle.model, params.cb_eval, params.cb_eval_user_data)
-        });
+        })?;
         no_effect::in_context(&params, &context);
         if let Some(stretched) = options.stretched_context(&handle.model.config) {
             handle.n_ctx_train.store(stretched, Ordering::Relaxed);
         }
-        Ok(hand_over(llama_context { context, model, batch: Batch::default(), all_tokens: Vec::new() }))
+        let (batch, all_tokens, calls) = (Lendable::new(Batch::default()), OnceLock::new(), Calls::default());
+        Ok(hand_over(llama_context { context, model, batch, all_tokens, calls }))
     })
 }
 
 /// A batch also stops once any callback has unwound.
 fn abort_closure(callback: ggml_abort_callback, data: *mut c_void) -> AbortCallback {
+    let data = UserData::new(data);
     match callback {
         // SAFETY: the caller gave this function and its data to be called for as long as they are set.
-        Some(callback) => Box::new(move || call_host(|| unsafe { callback(data) }).unwrap_or(true)),
-        None => Box::new(is_unwinding),
+        Some(callback) => Arc::new(move || call_host(|| unsafe { callback(data.get()) }).unwrap_or(true)),
+        None => Arc::new(is_unwinding),
     }
 }
 
-/// Frees a context and ends its threads. NULL is ignored.
+/// Frees a context and ends its threads. NULL is ignored. From one of its own callbacks it is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_free(ctx: *mut llama_context) {
     guard((), || {
-        // SAFETY: the caller's contract.
-        unsafe { release(ctx) };
+        // SAFETY: the caller's contract, and no call has it borrowed.
+        unsafe {
+            ctx.as_ref().map_or(Ok(()), |handle| handle.calls.ensure_none("the context"))?;
+            release(ctx);
+        }
         Ok(())
     })
 }
@@ -167,7 +171,7 @@ pub unsafe extern "C-unwind" fn llama_get_model(ctx: *const llama_context) -> *c
 pub unsafe extern "C-unwind" fn llama_pooling_type(ctx: *const llama_context) -> CEnum<llama_pooling_type> {
     let unknown = llama_pooling_type::LLAMA_POOLING_TYPE_UNSPECIFIED;
     // SAFETY: the caller's contract.
-    unsafe { with_context(ctx, unknown, |context| Ok(context.mode.pooling.into())) }.into()
+    unsafe { with_context(ctx, unknown, |context| Ok(context.mode().pooling.into())) }.into()
 }
 
 /// Sets the threads for one token and for several. No more run than the process has CPUs.
@@ -179,7 +183,7 @@ pub unsafe extern "C-unwind" fn llama_set_n_threads(
 ) {
     // SAFETY: the caller's contract.
     unsafe {
-        set(ctx, |context| context.mode.threads = Threads { single: n_threads, batch: n_threads_batch })
+        set(ctx, |controls| controls.mode.threads = Threads { single: n_threads, batch: n_threads_batch })
     }
 }
 
@@ -187,14 +191,14 @@ pub unsafe extern "C-unwind" fn llama_set_n_threads(
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_n_threads(ctx: *mut llama_context) -> i32 {
     // SAFETY: the caller's contract.
-    unsafe { ask(ctx, |context| context.mode.threads.single) }
+    unsafe { ask(ctx, |context| context.mode().threads.single) }
 }
 
 /// The threads asked for several tokens.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_n_threads_batch(ctx: *mut llama_context) -> i32 {
     // SAFETY: the caller's contract.
-    unsafe { ask(ctx, |context| context.mode.threads.batch) }
+    unsafe { ask(ctx, |context| context.mode().threads.batch) }
 }
 
 /// No effect: a context has its own threads.
@@ -223,21 +227,21 @@ pub extern "C-unwind" fn llama_synchronize(ctx: *mut llama_context) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_set_embeddings(ctx: *mut llama_context, embeddings: bool) {
     // SAFETY: the caller's contract.
-    unsafe { set(ctx, |context| context.mode.embeddings = embeddings) }
+    unsafe { set(ctx, |controls| controls.mode.embeddings = embeddings) }
 }
 
 /// With false, the tokens of later batches also see those that follow them in the batch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_set_causal_attn(ctx: *mut llama_context, causal_attn: bool) {
     // SAFETY: the caller's contract.
-    unsafe { set(ctx, |context| context.mode.causal = causal_attn) }
+    unsafe { set(ctx, |controls| controls.mode.causal = causal_attn) }
 }
 
 /// See `llama_set_causal_attn`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_get_causal_attn(ctx: *const llama_context) -> bool {
     // SAFETY: the caller's contract.
-    unsafe { ask(ctx, |context| context.mode.causal) }
+    unsafe { ask(ctx, |context| context.mode().causal) }
 }
 
 /// Sets a function that is called often during a batch, and stops it by returning true. NULL removes it.
@@ -248,7 +252,7 @@ pub unsafe extern "C-unwind" fn llama_set_abort_callback(
     abort_callback_data: *mut c_void,
 ) {
     // SAFETY: the caller's contract.
-    unsafe { set(ctx, |context| context.abort = abort_closure(abort_callback, abort_callback_data)) }
+    unsafe { set(ctx, |controls| controls.abort = abort_closure(abort_callback, abort_callback_data)) }
 }
 
 /// Replaces the LoRA adapters in use. Returns 0, or -1 and changes nothing.
@@ -261,7 +265,7 @@ pub unsafe extern "C-unwind" fn llama_set_adapters_lora(
 ) -> i32 {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, -1, |context| {
+        with_context(ctx, -1, |context| {
             let pairs =
                 slice(adapters, n_adapters, "adapters")?.iter().zip(slice(scales, n_adapters, "scales")?);
             let loras = pairs
@@ -285,12 +289,11 @@ pub unsafe extern "C-unwind" fn llama_set_adapter_cvec(
 ) -> i32 {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, -1, |context| {
+        with_context(ctx, -1, |context| {
             let control =
                 || ControlVector::new(context.model(), slice(data, len, "data")?, n_embd, il_start, il_end);
             let control = (!data.is_null()).then(control).transpose()?;
-            context.set_control_vector(control);
-            Ok(0)
+            context.set_control_vector(control).map(|()| 0)
         })
     }
 }

@@ -34,7 +34,9 @@ fn millis(micros: i64) -> f64 {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_perf_context(ctx: *const llama_context) -> llama_perf_context_data {
     // SAFETY: the caller's contract.
-    let Some(perf) = unsafe { ctx.as_ref() }.map(|ctx| ctx.context.perf) else { return Default::default() };
+    let Some(perf) = unsafe { ctx.as_ref() }.map(|ctx| ctx.context.controls().perf) else {
+        return Default::default();
+    };
     // Callers divide by the counts.
     let tokens = |work: Work| work.tokens.clamp(1, i32::MAX as usize) as i32;
     llama_perf_context_data {
@@ -71,5 +73,5 @@ pub unsafe extern "C-unwind" fn llama_perf_context_print(ctx: *const llama_conte
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_perf_context_reset(ctx: *mut llama_context) {
     // SAFETY: the caller's contract.
-    unsafe { set(ctx, |context| context.perf.reset()) }
+    unsafe { set(ctx, |controls| controls.perf.reset()) }
 }

@@ -1,11 +1,13 @@
 //! Where log lines go.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 
 use super::ggml::ggml_log_callback;
 use super::guard::call_host;
 use super::host_ggml;
-use super::pointers::c_string;
+use super::pointers::{UserData, c_string};
 use crate::log::{self, Level};
 use crate::os::global::Global;
 use crate::os::stderr;
@@ -15,13 +17,11 @@ type Callback = unsafe extern "C-unwind" fn(i32, *const c_char, *mut c_void);
 #[derive(Clone, Copy)]
 struct Logger {
     callback: Callback,
-    data: *mut c_void,
+    data: UserData,
 }
 
-// SAFETY: `data` is only handed back to the callback, which `llama_log_set` says any thread may call.
-unsafe impl Send for Logger {}
-
-static LOGGER: Global<Logger> = Global::new(Logger { callback: to_stderr, data: std::ptr::null_mut() });
+static LOGGER: Global<Logger> =
+    Global::new(Logger { callback: to_stderr, data: UserData::new(std::ptr::null_mut()) });
 
 fn logger() -> Logger {
     LOGGER.with(|logger| *logger)
@@ -34,10 +34,35 @@ unsafe extern "C-unwind" fn to_stderr(_level: i32, text: *const c_char, _data: *
     }
 }
 
+type Lines = Vec<(Level, String)>;
+
+thread_local! {
+    /// Has no destructor, which would keep `dlclose` from unmapping the library.
+    static DEFERRED: ManuallyDrop<RefCell<Option<Lines>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+/// Runs short `work` that a callback must not interrupt, and only then sends the lines that it logged.
+pub(super) fn defer_log<T>(work: impl FnOnce() -> T) -> T {
+    struct Flush(Option<Lines>);
+    impl Drop for Flush {
+        fn drop(&mut self) {
+            let lines = DEFERRED.with(|lines| lines.replace(self.0.take()));
+            lines.into_iter().flatten().for_each(|(level, text)| to_callback(level, &text));
+        }
+    }
+
+    let _flush = Flush(DEFERRED.with(|lines| lines.replace(Some(Vec::new()))));
+    work()
+}
+
 fn to_callback(level: Level, text: &str) {
+    let defer = |lines: &mut Lines| lines.push((level, text.to_owned()));
+    if DEFERRED.with(|lines| lines.borrow_mut().as_mut().map(defer)).is_some() {
+        return;
+    }
     let (Logger { callback, data }, text) = (logger(), c_string(text.as_bytes()));
     // SAFETY: the host set this callback together with this data.
-    call_host(|| unsafe { callback(level as i32, text.as_ptr(), data) });
+    call_host(|| unsafe { callback(level as i32, text.as_ptr(), data.get()) });
 }
 
 /// Sends log text, also that of the program's ggml, to a callback, which any thread may call.
@@ -46,7 +71,9 @@ fn to_callback(level: Level, text: &str) {
 pub unsafe extern "C-unwind" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
     // The host's ggml may outlive this library, so it never gets the address of our default.
     let custom = log_callback.filter(|&callback| !std::ptr::fn_addr_eq(callback, to_stderr as Callback));
-    LOGGER.with(|logger| *logger = Logger { callback: custom.unwrap_or(to_stderr), data: user_data });
+    LOGGER.with(|logger| {
+        *logger = Logger { callback: custom.unwrap_or(to_stderr), data: UserData::new(user_data) }
+    });
     log::set_sink(custom.and(Some(to_callback)));
     // SAFETY: the caller's contract.
     unsafe { host_ggml::set_log_callback(custom, user_data) };
@@ -65,7 +92,7 @@ pub unsafe extern "C-unwind" fn llama_log_get(
             log_callback.write(Some(callback));
         }
         if !user_data.is_null() {
-            user_data.write(data);
+            user_data.write(data.get());
         }
     }
 }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use super::context::llama_context;
 use super::guard::guard;
+use super::log::defer_log;
 use super::stock_program;
 use super::types::{llama_pos, llama_seq_id};
 use crate::error::Result;
 use crate::memory::{ALL_POSITIONS, Memory, Movement};
 
 /// The cache of a context.
-// It points to a `Memory`, which has an allocation of its own and is only ever borrowed shared, so holding it is
-// sound while the context is borrowed for a batch.
+// It points to a `Memory`, which is only ever borrowed shared.
 pub struct llama_memory_i(());
 
 /// Valid for as long as its context. NULL stands for a memory that is always empty.
@@ -28,7 +28,8 @@ unsafe fn with_memory<T>(
     body: impl FnOnce(&Memory) -> Result<T>,
 ) -> T {
     // SAFETY: by the caller's contract it is null or from `llama_get_memory`, and its context is alive.
-    unsafe { mem.cast::<Memory>().as_ref() }.map_or(absent, |memory| guard(failure, || body(memory)))
+    unsafe { mem.cast::<Memory>().as_ref() }
+        .map_or(absent, |memory| guard(failure, || defer_log(|| body(memory))))
 }
 
 /// A negative bound is no bound.

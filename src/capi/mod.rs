@@ -4,6 +4,10 @@
 //!
 //! Every export has one contract: each pointer is null or points to what `llama.h` says, alive for the call,
 //! and an object that is changed is used by one thread at a time.
+//!
+//! A callback may call back with the same pointers, so no export holds a `&mut` to an object, or a lock that another
+//! would wait for, while one runs. Contexts and chains are only borrowed shared, `Calls` refuses to free or change
+//! what a call still uses, and short work on a `&mut` runs in `defer_log`, since the log is a callback too.
 
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
@@ -13,6 +17,7 @@ pub mod backend_sampling;
 pub mod batch;
 pub mod batch_ext;
 pub mod c_enum;
+mod calls;
 pub mod chat;
 pub mod context;
 pub mod context_params;

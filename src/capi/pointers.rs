@@ -1,11 +1,30 @@
 //! C pointers as Rust values. Each function needs a pointer that is null or keeps the contract of this module's
 //! parent; `what` names the argument in the error for a null one.
 
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::error::{Error, Result};
+
+/// What a host gave together with a callback.
+#[derive(Clone, Copy)]
+pub struct UserData(*mut c_void);
+
+// SAFETY: the library never looks behind the pointer. It only hands it back to the callback.
+unsafe impl Send for UserData {}
+// SAFETY: likewise.
+unsafe impl Sync for UserData {}
+
+impl UserData {
+    pub const fn new(pointer: *mut c_void) -> Self {
+        Self(pointer)
+    }
+
+    pub fn get(self) -> *mut c_void {
+        self.0
+    }
+}
 
 fn null(what: &str) -> Error {
     invalid!("{what} is NULL")

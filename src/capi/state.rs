@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::io::{self, Read, Seek, SeekFrom};
 
-use super::context::{llama_context, with_context_mut};
+use super::context::{llama_context, with_context};
 use super::pointers::{borrow_mut, path, slice, slice_mut};
 use super::types::{llama_seq_id, llama_token};
 use crate::context::{Context, FileKind, Part, StateFile};
@@ -49,7 +49,7 @@ fn part(seq_id: llama_seq_id, flags: llama_state_seq_flags) -> Part {
 unsafe fn save(ctx: *mut llama_context, part: Part, dst: *mut u8, size: usize) -> usize {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, 0, |context| {
+        with_context(ctx, 0, |context| {
             // Some callers pass `SIZE_MAX` for a buffer that they know to be large enough.
             let len = size.min(context.state_len(part)?);
             context.save_state(part, slice_mut(dst, len, "dst")?)
@@ -81,16 +81,16 @@ impl Seek for LazyBuffer {
 }
 
 unsafe fn restore(ctx: *mut llama_context, part: Part, src: *const u8, size: usize) -> usize {
-    let restore = |context: &mut Context| {
+    let restore = |context: &Context| {
         ensure!(!src.is_null(), "src is NULL");
         context.restore_state(part, Reader::new(LazyBuffer { start: src, offset: 0 }, size as u64))
     };
     // SAFETY: the caller's contract.
-    unsafe { with_context_mut(ctx, 0, restore) }
+    unsafe { with_context(ctx, 0, restore) }
 }
 
 unsafe fn restore_file(
-    context: &mut Context,
+    context: &Context,
     part: Part,
     file: StateFile,
     tokens_out: *mut llama_token,
@@ -112,7 +112,7 @@ unsafe fn restore_file(
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_state_get_size(ctx: *mut llama_context) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { with_context_mut(ctx, 0, |context| context.state_len(Part::Whole)) }
+    unsafe { with_context(ctx, 0, |context| context.state_len(Part::Whole)) }
 }
 
 /// Writes the memory of all sequences to a buffer. Outputs are not part of it. Returns the bytes written, or 0.
@@ -147,7 +147,7 @@ pub unsafe extern "C-unwind" fn llama_state_save_file(
 ) -> bool {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, false, |context| {
+        with_context(ctx, false, |context| {
             let (path, tokens) =
                 (path(path_session, "path_session")?, slice(tokens, n_token_count, "tokens")?);
             context.save_state_file(Part::Whole, path, SESSION_FILE, tokens).map(|_| true)
@@ -167,7 +167,7 @@ pub unsafe extern "C-unwind" fn llama_state_load_file(
 ) -> bool {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, false, |context| {
+        with_context(ctx, false, |context| {
             let file = StateFile::open(path(path_session, "path_session")?, SESSION_FILE)?;
             restore_file(context, Part::Whole, file, tokens_out, n_token_capacity, n_token_count_out)
                 .map(|_| true)
@@ -217,7 +217,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_get_size_ext(
     flags: llama_state_seq_flags,
 ) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { with_context_mut(ctx, 0, |context| context.state_len(part(seq_id, flags))) }
+    unsafe { with_context(ctx, 0, |context| context.state_len(part(seq_id, flags))) }
 }
 
 /// `llama_state_seq_get_data` with flags.
@@ -257,7 +257,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_save_file(
 ) -> usize {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, 0, |context| {
+        with_context(ctx, 0, |context| {
             let (path, tokens) = (path(filepath, "filepath")?, slice(tokens, n_token_count, "tokens")?);
             context.save_state_file(Part::Sequence(seq_id), path, SEQUENCE_FILE, tokens)
         })
@@ -277,7 +277,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_load_file(
 ) -> usize {
     // SAFETY: the caller's contract.
     unsafe {
-        with_context_mut(ctx, 0, |context| {
+        with_context(ctx, 0, |context| {
             let file = StateFile::open(path(filepath, "filepath")?, SEQUENCE_FILE)?;
             if tokens_out.is_null() {
                 *borrow_mut(n_token_count_out, "n_token_count_out")? = file.token_count();

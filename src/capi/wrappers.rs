@@ -33,7 +33,7 @@ pub unsafe extern "C-unwind" fn llama_rs_set_batch_rules(
     any_sequence: bool,
 ) {
     // SAFETY: the caller's contract.
-    unsafe { set(ctx, |context| context.set_batch_rules(BatchRules { gaps, any_sequence })) }
+    unsafe { set(ctx, |controls| controls.rules = BatchRules { gaps, any_sequence }) }
 }
 
 /// Calls `visit` for each cell in use, in ascending order, and once for each sequence that the cell belongs to.
@@ -43,9 +43,11 @@ pub unsafe extern "C-unwind" fn llama_rs_memory_visit(
     visit: llama_rs_cell_callback,
     user_data: *mut c_void,
 ) {
-    // SAFETY: by the caller's contract it is null or from `llama_get_memory`, and its context is alive.
-    let (Some(memory), Some(visit)) = (unsafe { mem.cast::<Memory>().as_ref() }, visit) else { return };
     guard((), || {
+        // SAFETY: by the caller's contract it is null or from `llama_get_memory`, and its context is alive.
+        let (Some(memory), Some(visit)) = (unsafe { mem.cast::<Memory>().as_ref() }, visit) else {
+            return Ok(());
+        };
         // Listed first, so that the callback may ask the memory questions.
         let mut tokens = Vec::new();
         let ledger = memory.ledger();

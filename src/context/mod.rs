@@ -4,6 +4,7 @@ mod batch;
 mod check;
 mod engine;
 mod estimate;
+mod lendable;
 mod options;
 mod outputs;
 mod pass;
@@ -15,18 +16,19 @@ mod split;
 mod state;
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use batch::{Batch, BatchRules, Entry, Limits, Row};
 use engine::{Engine, Request};
 pub use estimate::Estimate;
+pub use lendable::Lendable;
 pub use options::{Mode, Options, Sizes, Threads};
 pub use pass::ObserverCallback;
 pub use perf::{Perf, Work};
 use seal::Origin;
 pub use state::{FileKind, Part, StateFile};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 pub use crate::memory::MAX_SEQUENCES;
 use crate::memory::{Layout, Memory};
 use crate::model::{Adapters, ControlVector, Lora, Model, Runner};
@@ -34,7 +36,7 @@ use crate::os::clock::micros;
 use crate::source::Kept;
 
 /// Asked during a batch whether to stop.
-pub type AbortCallback = Box<dyn FnMut() -> bool>;
+pub type AbortCallback = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// The bytes that a context takes once its cache is full and it has run a pass of `n_ubatch` tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,19 +46,25 @@ pub struct MemoryUse {
     pub compute: usize,
 }
 
-pub struct Context {
+/// What a host may read and set at any time. A batch keeps the mode and the rules that it began with.
+pub struct Controls {
     pub mode: Mode,
-    pub perf: Perf,
+    pub rules: BatchRules,
     pub abort: AbortCallback,
+    pub perf: Perf,
+}
+
+/// Only ever borrowed shared: a batch calls the host, which may call back, and other threads may ask meanwhile.
+pub struct Context {
     model: Arc<Model>,
     sizes: Sizes,
     flash_attention: bool,
     origin: Origin,
-    rules: BatchRules,
     /// An encoder has no memory, and so no layout.
     layout: Option<Layout>,
     memory: Option<Arc<Memory>>,
-    engine: Option<Engine>,
+    controls: Mutex<Controls>,
+    engine: Option<Lendable<Engine>>,
 }
 
 impl Context {
@@ -74,10 +82,9 @@ impl Context {
             Memory::new(layout).map(Arc::new)
         });
         let rope = || model.rope(&options.rope, sizes.capacity.cells_per_sequence());
+        let engine = || Engine::new(&model, rope(), sizes).map(Lendable::new);
+        let (rules, perf) = Default::default();
         let context = Self {
-            mode,
-            perf: Perf::default(),
-            abort: Box::new(|| false),
             sizes,
             flash_attention: options.flash_attention,
             origin: Origin::new(
@@ -85,10 +92,10 @@ impl Context {
                 options.rope.freq_base.unwrap_or(model.config.rope.freq_base),
                 options.rope.freq_scale.unwrap_or(model.config.rope.freq_scale),
             ),
-            rules: BatchRules::default(),
             layout,
             memory: memory.transpose()?,
-            engine: model.has_weights().then(|| Engine::new(&model, rope(), sizes)).transpose()?,
+            controls: Mutex::new(Controls { mode, rules, abort: Arc::new(|| false), perf }),
+            engine: model.has_weights().then(engine).transpose()?,
             model,
         };
         context.log_sizes();
@@ -103,25 +110,30 @@ impl Context {
         self.sizes
     }
 
+    /// Not to be held while a callback can run.
+    pub fn controls(&self) -> MutexGuard<'_, Controls> {
+        self.controls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.controls().mode
+    }
+
     pub fn limits(&self) -> Limits {
-        let (config, layout) = (&self.model.config, self.layout.as_ref());
+        let (config, layout, rules) = (&self.model.config, self.layout.as_ref(), self.controls().rules);
         let has_all_ids =
             layout.is_none_or(|layout| !layout.capacity.is_separate() && layout.recurrent.is_none());
         Limits {
             n_vocab: config.n_vocab,
             n_embd: config.n_embd_inp,
-            n_seq_max: if self.rules.any_sequence && has_all_ids {
+            n_seq_max: if rules.any_sequence && has_all_ids {
                 MAX_SEQUENCES
             } else {
                 self.sizes.capacity.sequences
             },
             position_axes: layout.map(|layout| layout.position_axes).unwrap_or_default(),
-            gaps: self.rules.gaps,
+            gaps: rules.gaps,
         }
-    }
-
-    pub fn set_batch_rules(&mut self, rules: BatchRules) {
-        self.rules = rules;
     }
 
     pub fn layout(&self) -> Option<&Layout> {
@@ -133,7 +145,7 @@ impl Context {
     }
 
     /// Replaces the adapters, each with its strength. One that is named twice counts once.
-    pub fn set_loras(&mut self, mut loras: Vec<(Arc<Lora>, f32)>) -> Result<()> {
+    pub fn set_loras(&self, mut loras: Vec<(Arc<Lora>, f32)>) -> Result<()> {
         ensure!(
             loras.iter().all(|(lora, _)| lora.fits(&self.model)),
             "an adapter was loaded for another model"
@@ -142,24 +154,27 @@ impl Context {
         loras.retain(|(lora, _)| seen.insert(Arc::as_ptr(lora)));
         // A server sets them before every batch. Tokens with the very same adapters can be replayed together.
         let identity = |(lora, strength): &(Arc<Lora>, f32)| (Arc::as_ptr(lora), strength.to_bits());
-        if let Some(Engine { runner, .. }) = &mut self.engine
-            && !runner.adapters.loras.iter().map(identity).eq(loras.iter().map(identity))
-        {
-            runner.adapters = Arc::new(Adapters { loras, control: runner.adapters.control.clone() });
+        self.configure(|Engine { runner, .. }| {
+            if !runner.adapters.loras.iter().map(identity).eq(loras.iter().map(identity)) {
+                runner.adapters = Arc::new(Adapters { loras, control: runner.adapters.control.clone() });
+            }
+        })
+    }
+
+    pub fn set_control_vector(&self, control: Option<ControlVector>) -> Result<()> {
+        self.configure(|engine| Arc::make_mut(&mut engine.runner.adapters).control = control.map(Arc::new))
+    }
+
+    pub fn set_observer(&self, observer: Option<ObserverCallback>) -> Result<()> {
+        self.configure(|engine| engine.pass.observer = observer)
+    }
+
+    /// Changes the engine, if there is one.
+    fn configure(&self, change: impl FnOnce(&mut Engine)) -> Result<()> {
+        if let Some(engine) = &self.engine {
+            change(&mut *engine.lend()?);
         }
         Ok(())
-    }
-
-    pub fn set_control_vector(&mut self, control: Option<ControlVector>) {
-        if let Some(engine) = &mut self.engine {
-            Arc::make_mut(&mut engine.runner.adapters).control = control.map(Arc::new);
-        }
-    }
-
-    pub fn set_observer(&mut self, observer: Option<ObserverCallback>) {
-        if let Some(engine) = &mut self.engine {
-            engine.pass.observer = observer;
-        }
     }
 
     pub fn memory_use(&self) -> MemoryUse {
@@ -173,69 +188,83 @@ impl Context {
     /// The buffers for a pass of this many tokens, with an output for each sequence.
     fn compute_bytes(&self, tokens: usize) -> usize {
         let logits = self.sizes.capacity.sequences * self.model.config.n_vocab * size_of::<f32>();
-        Runner::scratch_bytes(&self.model, tokens, self.mode.threads.for_pass(tokens)).saturating_add(logits)
+        Runner::scratch_bytes(&self.model, tokens, self.mode().threads.for_pass(tokens))
+            .saturating_add(logits)
     }
 
     /// Computes a batch as the continuation of what the memory holds, or encodes it if there is no memory.
-    pub fn decode(&mut self, batch: &Batch) -> Result<()> {
-        let Some(memory) = self.memory.clone() else { return self.encode(batch) };
-        self.process(batch, |engine, request| engine.decode(request, &memory))
+    pub fn decode(&self, batch: &Batch) -> Result<()> {
+        let Some(memory) = &self.memory else { return self.encode(batch) };
+        self.process(batch, |engine, request| engine.decode(request, memory))
     }
 
     /// Computes a batch on its own, with no causal mask. The memory is neither read nor changed.
-    pub fn encode(&mut self, batch: &Batch) -> Result<()> {
-        let every_entry = self.mode.embeddings || self.memory.is_some();
+    pub fn encode(&self, batch: &Batch) -> Result<()> {
+        let every_entry = self.mode().embeddings || self.memory.is_some();
         self.process(batch, |engine, request| engine.encode(request, every_entry))
     }
 
-    /// Of the entry with this index in the latest batch. Negative indices count its outputs from the end.
-    pub fn logits(&self, index: i32) -> Result<&[f32]> {
-        let outputs = &self.engine.as_ref().ok_or_else(no_weights)?.outputs;
-        Ok(outputs.logits.row(outputs.find(&outputs.logits, index)?))
+    /// Shows `read` the logits of the entry with this index in the latest batch. Negative indices count its outputs
+    /// from the end. `read` must not reach a callback.
+    pub fn read_logits<T>(&self, index: i32, read: impl FnOnce(&[f32]) -> Result<T>) -> Result<T> {
+        self.engine()?
+            .briefly(|Engine { outputs, .. }| read(outputs.logits.row(outputs.find(&outputs.logits, index)?)))
     }
 
-    /// Like [`Self::logits`], and followed by the rows of the later outputs.
-    pub fn logits_from(&mut self, index: i32) -> Result<&mut [f32]> {
-        let outputs = &mut self.engine_mut()?.outputs;
-        let row = outputs.find(&outputs.logits, index)?;
-        outputs.logits.starting_at(row)
+    /// Where those logits lie, followed by the rows of the later outputs. These pointers last until the next batch.
+    pub fn logits_from(&self, index: i32) -> Result<*mut f32> {
+        self.engine()?.briefly(|Engine { outputs, .. }| {
+            let row = outputs.find(&outputs.logits, index)?;
+            outputs.logits.starting_at(row)
+        })
     }
 
     /// The rows of all outputs, in the order of the batch.
-    pub fn all_logits(&mut self) -> Result<&mut [f32]> {
-        self.engine_mut()?.outputs.logits.starting_at(0)
+    pub fn all_logits(&self) -> Result<*mut f32> {
+        self.engine()?.briefly(|engine| engine.outputs.logits.starting_at(0))
     }
 
     /// Like [`Self::logits_from`].
-    pub fn embeddings_from(&mut self, index: i32) -> Result<&mut [f32]> {
-        let outputs = &mut self.engine_mut()?.outputs;
-        let row = outputs.find(&outputs.embeddings, index)?;
-        outputs.embeddings.starting_at(row)
+    pub fn embeddings_from(&self, index: i32) -> Result<*mut f32> {
+        self.engine()?.briefly(|Engine { outputs, .. }| {
+            let row = outputs.find(&outputs.embeddings, index)?;
+            outputs.embeddings.starting_at(row)
+        })
     }
 
     /// `None` unless the context computes embeddings, or did for the latest batch.
-    pub fn all_embeddings(&mut self) -> Result<Option<&mut [f32]>> {
-        let computes = self.mode.embeddings;
-        let embeddings = &mut self.engine_mut()?.outputs.embeddings;
-        (computes || !embeddings.is_empty()).then(|| embeddings.starting_at(0)).transpose()
+    pub fn all_embeddings(&self) -> Result<Option<*mut f32>> {
+        let computes = self.mode().embeddings;
+        self.engine()?.briefly(|engine| {
+            let embeddings = &mut engine.outputs.embeddings;
+            (computes || !embeddings.is_empty()).then(|| embeddings.starting_at(0)).transpose()
+        })
     }
 
     /// The pooled embedding or the rank scores of a sequence in the latest batch.
-    pub fn pooled(&mut self, sequence: i32) -> Option<&mut [f32]> {
-        self.engine.as_mut()?.pooled.get_mut(sequence)
+    pub fn pooled(&self, sequence: i32) -> Result<Option<*mut f32>> {
+        let Some(engine) = &self.engine else { return Ok(None) };
+        engine.briefly(|engine| Ok(engine.pooled.get_mut(sequence).map(<[f32]>::as_mut_ptr)))
     }
 
-    fn process(&mut self, batch: &Batch, run: impl FnOnce(&mut Engine, Request) -> Result<()>) -> Result<()> {
-        let (began, limits) = (micros(), self.limits());
-        let engine = self.engine.as_mut().ok_or_else(no_weights)?;
+    fn process(&self, batch: &Batch, run: impl FnOnce(&mut Engine, Request) -> Result<()>) -> Result<()> {
+        let (began, mode, limits) = (micros(), self.mode(), self.limits());
+        let mut engine = self.engine()?.lend()?;
         let _shield = self.model.kept.as_ref().and_then(Kept::shield);
-        run(engine, Request { batch, mode: self.mode, limits, abort: &mut self.abort })?;
-        self.perf.record(batch.entries().len(), began);
+        // Looked up each time, since a callback may replace or remove it.
+        let abort = &mut || {
+            let callback = Arc::clone(&self.controls().abort);
+            callback()
+        };
+        run(&mut engine, Request { batch, mode, limits, abort })?;
+        self.controls().perf.record(batch.entries().len(), began);
         Ok(())
     }
 
-    fn engine_mut(&mut self) -> Result<&mut Engine> {
-        self.engine.as_mut().ok_or_else(no_weights)
+    fn engine(&self) -> Result<&Lendable<Engine>> {
+        self.engine
+            .as_ref()
+            .ok_or_else(|| invalid!("the model was loaded without its weights (vocab_only or no_alloc)"))
     }
 
     fn log_sizes(&self) {
@@ -260,8 +289,4 @@ impl Context {
             );
         }
     }
-}
-
-fn no_weights() -> Error {
-    invalid!("the model was loaded without its weights (vocab_only or no_alloc)")
 }

@@ -59,11 +59,12 @@ impl Table {
     }
 
     /// This row and all after it. Row 0 always exists: callers copy it without asking whether a batch filled it.
-    pub fn starting_at(&mut self, row: usize) -> Result<&mut [f32]> {
+    pub fn starting_at(&mut self, row: usize) -> Result<*mut f32> {
         if self.values.is_empty() {
             try_resize(&mut self.values, self.width, 0.0, self.name)?;
         }
-        Ok(&mut self.values[row * self.width..])
+        // Through no slice, whose borrow would end the pointers that were handed out before.
+        Ok(self.values.as_mut_ptr().wrapping_add(row * self.width))
     }
 }
 

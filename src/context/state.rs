@@ -82,19 +82,19 @@ impl<'a> StateFile<'a> {
 
 impl Context {
     /// The number of bytes that [`Self::save_state`] writes.
-    pub fn state_len(&mut self, part: Part) -> Result<usize> {
+    pub fn state_len(&self, part: Part) -> Result<usize> {
         self.write_buffer(part, Writer::measuring())
     }
 
     /// Returns the number of bytes written.
-    pub fn save_state(&mut self, part: Part, mut buffer: &mut [u8]) -> Result<usize> {
+    pub fn save_state(&self, part: Part, mut buffer: &mut [u8]) -> Result<usize> {
         let len = self.state_len(part)?;
         ensure!(len <= buffer.len(), "the state takes {len} bytes, but the buffer has {}", buffer.len());
         self.write_buffer(part, Writer::new(&mut buffer))
     }
 
     /// Returns the number of bytes read.
-    pub fn restore_state(&mut self, part: Part, mut reader: Reader<impl Read + Seek>) -> Result<usize> {
+    pub fn restore_state(&self, part: Part, mut reader: Reader<impl Read + Seek>) -> Result<usize> {
         if !matches!(part, Part::Whole) {
             ensure!(reader.u32()? == SEQUENCE_MAGIC, "the buffer does not hold the state of a sequence");
             // The id that it was saved from.
@@ -109,17 +109,11 @@ impl Context {
     }
 
     /// Returns the size of the file.
-    pub fn save_state_file(
-        &mut self,
-        part: Part,
-        path: &Path,
-        kind: FileKind,
-        tokens: &[i32],
-    ) -> Result<usize> {
+    pub fn save_state_file(&self, part: Part, path: &Path, kind: FileKind, tokens: &[i32]) -> Result<usize> {
         let count =
             u32::try_from(tokens.len()).map_err(|_| invalid!("{} tokens are too many", tokens.len()))?;
         let is_model = self.model.kept.as_ref().is_some_and(|kept| kept.source.lies_in(path));
-        let mut save = || -> Result<usize> {
+        let save = || -> Result<usize> {
             let replacement = Replacement::new(path, if is_model { Handles::Writing } else { Handles::All })?;
             let mut file = BufWriter::with_capacity(WRITE_BUFFER_BYTES, replacement.file());
             let out = &mut Writer::new(&mut file);
@@ -148,7 +142,7 @@ impl Context {
     }
 
     /// Puts the file's tokens at the start of `tokens`, and returns the number of bytes read.
-    pub fn restore_state_file(&mut self, part: Part, file: StateFile, tokens: &mut [i32]) -> Result<usize> {
+    pub fn restore_state_file(&self, part: Part, file: StateFile, tokens: &mut [i32]) -> Result<usize> {
         let StateFile { path, file, mut reader, token_count } = file;
         let mut restore = || -> Result<usize> {
             let room = tokens.len();
@@ -172,7 +166,7 @@ impl Context {
         restore().within(|| format!("cannot load state from {}", path.display()))
     }
 
-    fn write_buffer(&mut self, part: Part, mut out: Writer) -> Result<usize> {
+    fn write_buffer(&self, part: Part, mut out: Writer) -> Result<usize> {
         self.write_header(part, &mut out)?;
         self.write_memory(part, None, &mut out).map(|()| out.written())
     }
@@ -187,15 +181,16 @@ impl Context {
         }
     }
 
-    fn write_memory(&mut self, part: Part, file_tokens: Option<&[i32]>, out: &mut Writer) -> Result<()> {
+    fn write_memory(&self, part: Part, file_tokens: Option<&[i32]>, out: &mut Writer) -> Result<()> {
         let Some(memory) = &self.memory else { return Ok(()) };
         let (scope, limits) = (self.scope(memory, part, file_tokens.is_some())?, self.limits());
         let mut stores = memory.claim()?;
         // The format has no place for rotations or replays that are still owed.
-        if let Some(engine) = &mut self.engine {
+        if let Some(engine) = &self.engine {
             let _shield = self.model.kept.as_ref().and_then(Kept::shield);
-            let request = Request { batch: &Batch::default(), mode: self.mode, limits, abort: &mut || false };
-            engine.catch_up(scope.sequences(memory.layout()), request, memory, &mut stores)?;
+            let request =
+                Request { batch: &Batch::default(), mode: self.mode(), limits, abort: &mut || false };
+            engine.lend()?.catch_up(scope.sequences(memory.layout()), request, memory, &mut stores)?;
         }
         state::save(out, memory, &stores, scope, file_tokens.unwrap_or_default())
     }

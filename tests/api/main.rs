@@ -23,6 +23,7 @@ mod model;
 mod ordinary_files;
 mod quantize;
 mod random_edits;
+mod reentry;
 mod rollback;
 mod sampler;
 mod state;

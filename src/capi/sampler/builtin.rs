@@ -6,6 +6,7 @@ use std::ptr;
 use super::interface::{NO_FUNCTIONS, state_of, with_state};
 use super::{llama_sampler, llama_sampler_i, llama_token_data, llama_token_data_array};
 use crate::capi::guard::guard;
+use crate::capi::log::defer_log;
 use crate::capi::pointers::{borrow_mut, release, slice_mut};
 use crate::capi::types::llama_token;
 use crate::error::Result;
@@ -39,9 +40,10 @@ pub unsafe fn get<'a>(smpl: *const llama_sampler) -> Option<&'a dyn Sampler> {
     unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_ref() }.map(Box::as_ref)
 }
 
-pub unsafe fn get_mut<'a>(smpl: *mut llama_sampler) -> Option<&'a mut dyn Sampler> {
-    // SAFETY: the caller's contract; with these functions, `ctx` is a `State`.
-    unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_mut() }.map(Box::as_mut)
+/// Lends the core's sampler to `change`, if this is a built-in one.
+pub unsafe fn change<T>(smpl: *mut llama_sampler, change: impl FnOnce(&mut dyn Sampler) -> T) -> Option<T> {
+    // SAFETY: the caller's contract; with these functions, `ctx` is a `State`. No callback runs while it is lent.
+    defer_log(|| Some(change(unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_mut() }?.as_mut())))
 }
 
 /// Tells built-in samplers apart, since they share their functions.
@@ -72,7 +74,7 @@ unsafe extern "C-unwind" fn name(smpl: *const llama_sampler) -> *const c_char {
 
 unsafe extern "C-unwind" fn accept(smpl: *mut llama_sampler, token: llama_token) {
     // SAFETY: the caller's contract.
-    guard((), || unsafe { get_mut(smpl) }.map_or(Ok(()), |sampler| sampler.accept(token)))
+    guard((), || unsafe { change(smpl, |sampler| sampler.accept(token)) }.unwrap_or(Ok(())))
 }
 
 pub unsafe fn apply_to_array(sampler: &mut dyn Sampler, array: &mut llama_token_data_array) -> Result<()> {
@@ -88,16 +90,14 @@ pub unsafe fn apply_to_array(sampler: &mut dyn Sampler, array: &mut llama_token_
 unsafe extern "C-unwind" fn apply(smpl: *mut llama_sampler, cur_p: *mut llama_token_data_array) {
     // SAFETY: the caller's contract.
     guard((), || unsafe {
-        let array = borrow_mut(cur_p, "the candidate array")?;
-        get_mut(smpl).map_or(Ok(()), |sampler| apply_to_array(sampler, array))
+        change(smpl, |sampler| apply_to_array(sampler, borrow_mut(cur_p, "the candidate array")?))
+            .unwrap_or(Ok(()))
     })
 }
 
 unsafe extern "C-unwind" fn reset(smpl: *mut llama_sampler) {
     // SAFETY: the caller's contract.
-    if let Some(sampler) = unsafe { get_mut(smpl) } {
-        sampler.reset();
-    }
+    unsafe { change(smpl, |sampler| sampler.reset()) };
 }
 
 unsafe extern "C-unwind" fn clone(smpl: *const llama_sampler) -> *mut llama_sampler {

@@ -11,6 +11,7 @@ use super::{
     llama_sampler_chain_params, llama_sampler_copy, llama_sampler_free, llama_sampler_i, llama_sampler_reset,
     llama_token_data_array,
 };
+use crate::capi::calls::Calls;
 use crate::capi::guard::guard;
 use crate::capi::pointers::release;
 use crate::capi::types::llama_token;
@@ -37,15 +38,21 @@ pub(super) struct Chain {
     busy: Cell<Duration>,
     accepted: Cell<i32>,
     pub buffers: Cell<RowBuffers>,
+    pub calls: Calls,
 }
 
 impl Chain {
-    fn member(&self, index: usize) -> Option<*mut llama_sampler> {
+    pub fn member(&self, index: usize) -> Option<*mut llama_sampler> {
         self.members.borrow().get(index).copied()
     }
 
+    /// Follows the changes that a member makes meanwhile. The chain cannot be freed while this lives.
     pub fn members(&self) -> impl Iterator<Item = *mut llama_sampler> {
-        (0..).map_while(|index| self.member(index))
+        let call = self.calls.enter();
+        (0..).map_while(move |index| {
+            let _ = &call;
+            self.member(index)
+        })
     }
 
     pub fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -61,12 +68,18 @@ impl Chain {
         self.members()
             .any(|member| member == smpl || unsafe { get(member) }.is_some_and(|inner| inner.holds(smpl)))
     }
+
+    /// A member that calls back finds the chain already empty.
+    fn free_members(&self) {
+        let _call = self.calls.enter();
+        // SAFETY: the chain owned its members.
+        self.members.take().into_iter().for_each(|member| unsafe { llama_sampler_free(member) });
+    }
 }
 
 impl Drop for Chain {
     fn drop(&mut self) {
-        // SAFETY: the chain owns its members.
-        self.members().for_each(|member| unsafe { llama_sampler_free(member) });
+        self.free_members();
     }
 }
 
@@ -74,6 +87,12 @@ impl Drop for Chain {
 pub(super) unsafe fn get<'a>(smpl: *const llama_sampler) -> Option<&'a Chain> {
     // SAFETY: the caller's contract; with these functions, `ctx` is a `Chain`.
     unsafe { state_of::<Chain>(smpl, &FUNCTIONS)?.as_ref() }
+}
+
+/// Fails for a chain that is calling one of its members.
+pub(super) unsafe fn ensure_idle(smpl: *const llama_sampler) -> Result<()> {
+    // SAFETY: the caller's contract.
+    unsafe { get(smpl) }.map_or(Ok(()), |chain| chain.calls.ensure_none("the chain"))
 }
 
 unsafe fn require<'a>(smpl: *const llama_sampler) -> Result<&'a Chain> {
@@ -120,8 +139,13 @@ unsafe extern "C-unwind" fn clone(smpl: *const llama_sampler) -> *mut llama_samp
 
 unsafe extern "C-unwind" fn free(smpl: *mut llama_sampler) {
     guard((), || {
-        // SAFETY: `with_state` handed the chain over, and by the caller's contract it is not used again.
-        unsafe { release(state_of::<Chain>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) };
+        // SAFETY: `with_state` handed the chain over, and no call has it borrowed. The members go first, since
+        // dropping it borrows it mutably.
+        unsafe {
+            ensure_idle(smpl)?;
+            get(smpl).inspect(|chain| chain.free_members());
+            release(state_of::<Chain>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut()));
+        }
         Ok(())
     })
 }

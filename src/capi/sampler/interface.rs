@@ -162,6 +162,7 @@ unsafe fn check_same_kind(src: *const llama_sampler, dst: *const llama_sampler) 
 pub unsafe extern "C-unwind" fn llama_sampler_free(smpl: *mut llama_sampler) {
     // SAFETY: by the caller's contract it came from `llama_sampler_init` and is not used again.
     guard((), || unsafe {
+        chain::ensure_idle(smpl)?;
         call(functions(smpl).free, |free| free(smpl));
         release(smpl);
         Ok(())

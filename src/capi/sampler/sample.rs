@@ -3,9 +3,9 @@
 use super::{
     builtin, chain, llama_sampler, llama_sampler_accept, llama_sampler_apply, llama_token_data_array,
 };
-use crate::capi::context::llama_context;
+use crate::capi::context::{enter, llama_context};
 use crate::capi::guard::{guard, is_unwinding};
-use crate::capi::pointers::borrow;
+use crate::capi::log::defer_log;
 use crate::capi::types::{LLAMA_TOKEN_NULL, llama_token};
 use crate::error::Result;
 use crate::sampling::{Row, RowBuffers, RowOutcome};
@@ -21,15 +21,16 @@ pub unsafe extern "C-unwind" fn llama_sampler_sample(
     // SAFETY: the caller's contract, which covers a chain's members.
     guard(LLAMA_TOKEN_NULL, || unsafe {
         ensure!(!smpl.is_null(), "the sampler is NULL");
-        let logits = borrow(ctx, "the context")?.context.logits(idx)?;
-        let token = match chain::get(smpl) {
+        let chain = chain::get(smpl);
+        let _call = chain.map(|chain| chain.calls.enter());
+        let token = match chain {
             Some(chain) => {
-                let (members, mut buffers) = (chain.members().collect::<Vec<_>>(), chain.buffers.take());
-                let token = chain.timed(|| choose(&members, logits, &mut buffers));
+                let mut buffers = chain.buffers.take();
+                let token = chain.timed(|| choose(|index| chain.member(index), ctx, idx, &mut buffers));
                 chain.buffers.set(buffers);
                 token?
             }
-            None => choose(&[smpl], logits, &mut RowBuffers::default())?,
+            None => choose(|index| (index == 0).then_some(smpl), ctx, idx, &mut RowBuffers::default())?,
         };
         llama_sampler_accept(smpl, token);
         Ok(token)
@@ -40,39 +41,44 @@ pub unsafe extern "C-unwind" fn llama_sampler_sample(
 unsafe fn apply(sampler: *mut llama_sampler, array: &mut llama_token_data_array) -> Result<()> {
     // SAFETY: the caller's contract, which covers a chain's members.
     unsafe {
-        match (chain::get(sampler), builtin::get_mut(sampler)) {
-            (Some(chain), _) => chain.timed(|| chain.members().try_for_each(|member| apply(member, array))),
-            (_, Some(sampler)) => builtin::apply_to_array(sampler, array),
-            _ => {
-                llama_sampler_apply(sampler, array);
-                Ok(())
-            }
+        if let Some(chain) = chain::get(sampler) {
+            return chain.timed(|| chain.members().try_for_each(|member| apply(member, array)));
         }
+        builtin::change(sampler, |sampler| builtin::apply_to_array(sampler, array)).unwrap_or_else(|| {
+            llama_sampler_apply(sampler, array);
+            Ok(())
+        })
     }
 }
 
-/// Runs live samplers in turn: on the bare row for as long as they can, then on a list of what is left.
+/// Runs built-in samplers on the bare row for as long as they can. Gives how many ran, and a list of what is left.
+unsafe fn narrow(
+    sampler_at: impl Fn(usize) -> Option<*mut llama_sampler>,
+    mut row: Row,
+) -> Result<(usize, llama_token_data_array)> {
+    let (mut done, mut outcome) = (0, RowOutcome::Whole);
+    while let (RowOutcome::Whole, Some(sampler)) = (&outcome, sampler_at(done)) {
+        row.is_last_sampler = sampler_at(done + 1).is_none();
+        // SAFETY: the caller's contract.
+        let applied = unsafe { builtin::change(sampler, |sampler| sampler.apply_to_row(&mut row)) };
+        outcome = applied.unwrap_or(Ok(RowOutcome::Declined))?;
+        done += usize::from(!matches!(outcome, RowOutcome::Declined));
+    }
+    Ok((done, builtin::to_array(row.into_candidates(outcome)?)))
+}
+
+/// Runs live samplers in turn. A program's own get a copy of the logits, so they may use the context as they like.
 unsafe fn choose(
-    mut samplers: &[*mut llama_sampler],
-    logits: &[f32],
+    sampler_at: impl Fn(usize) -> Option<*mut llama_sampler>,
+    ctx: *const llama_context,
+    idx: i32,
     buffers: &mut RowBuffers,
 ) -> Result<i32> {
-    let mut row = Row::new(logits, buffers)?;
-    let mut outcome = RowOutcome::Whole;
-    while let (RowOutcome::Whole, [first, rest @ ..]) = (&outcome, samplers) {
-        // SAFETY: the caller's contract.
-        let Some(sampler) = (unsafe { builtin::get_mut(*first) }) else { break };
-        row.is_last_sampler = rest.is_empty();
-        outcome = sampler.apply_to_row(&mut row)?;
-        if !matches!(outcome, RowOutcome::Declined) {
-            samplers = rest;
-        }
-    }
-
-    let mut array = builtin::to_array(row.into_candidates(outcome)?);
-    // SAFETY: the samplers are live, and each leaves the array valid.
+    // SAFETY: the caller's contract. The samplers are live, and each leaves the array valid.
     let left = unsafe {
-        samplers.iter().try_for_each(|&sampler| apply(sampler, &mut array))?;
+        let read = |logits: &[f32]| narrow(&sampler_at, Row::new(logits, buffers)?);
+        let (done, mut array) = defer_log(|| enter(ctx, |handle| handle.context.read_logits(idx, read)))?;
+        (done..).map_while(&sampler_at).try_for_each(|sampler| apply(sampler, &mut array))?;
         ensure!(!is_unwinding(), "a sampler did not return");
         builtin::from_array(&array)?
     };
