@@ -1,4 +1,4 @@
-// What the programs in this folder share. tests/upstream/programs.py builds them.
+// What the programs in this folder share. tests/upstream/support/programs.py builds them.
 #pragma once
 
 #define _GNU_SOURCE

@@ -6,16 +6,26 @@ import shutil
 import sys
 from pathlib import Path
 
-import bridging
 import pytest
-from support import CACHE, ROOT, STRICT, UPSTREAM_BIN, UPSTREAM_INCLUDES, UPSTREAM_SOURCE, Library, cmake_build, run
+from support import (
+    CACHE,
+    ROOT,
+    STRICT,
+    UPSTREAM_BIN,
+    UPSTREAM_INCLUDES,
+    UPSTREAM_SOURCE,
+    Library,
+    bridging,
+    cmake_build,
+    run,
+)
 
 # Tests write models with upstream's `gguf` package.
 sys.path.append(str(UPSTREAM_SOURCE / "gguf-py"))
 
-from exactness import Reference, random_tokens  # noqa: E402
 from random_models import random_tensors, write_model  # noqa: E402
 from random_models.block_formats import Codec, convert  # noqa: E402
+from support.exactness import Reference, random_tokens  # noqa: E402
 
 
 def _existing(path, remedy):
@@ -49,7 +59,7 @@ def harness(tmp_path_factory):
 @pytest.fixture(scope="session")
 def upstream(harness):
     drain = harness.with_name("drain-log.so")
-    run("c++", "-shared", "-fPIC", *STRICT, ROOT / "tests/upstream/drain_log.cpp", "-o", drain)
+    run("c++", "-shared", "-fPIC", *STRICT, ROOT / "tests/upstream/support/drain_log.cpp", "-o", drain)
     return Library(UPSTREAM_BIN / "libllama.so.1", harness, preloaded=False, tool_preload=drain)
 
 

@@ -1,6 +1,6 @@
-import emulated
 import emulation
 import pytest
+from support import emulated
 
 
 @pytest.fixture(scope="session", params=emulation.CORES)

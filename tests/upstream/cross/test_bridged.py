@@ -5,10 +5,10 @@ import shlex
 
 import emulation
 import pytest
-from bridging import FORK, build, compile_harness, fork, logits_of
-from emulated import library
 from random_models import Shape, random_tensors, write_model
 from support import ROOT, UPSTREAM_SOURCE, Library, run
+from support.bridging import FORK, build, compile_harness, fork, logits_of
+from support.emulated import library
 
 CORE = next(iter(emulation.CORES))
 EMULATOR = [os.environ["LLAMA_RS_QEMU"], "-cpu", emulation.CORES[CORE].qemu_cpu]

@@ -6,12 +6,11 @@ from dataclasses import replace
 import emulation
 import numpy as np
 import pytest
-from emulated import SELF_CHECK
-from exactness import Type
-from programs import INCLUDES, tiny_model
 from support import ROOT, run
-from test_exactness import FAMILIES, WEIGHT_TYPES, random_tokens
-from test_types import TYPES
+from support.cases import FAMILIES, TYPES, WEIGHT_TYPES
+from support.emulated import SELF_CHECK
+from support.exactness import Type, random_tokens
+from support.programs import INCLUDES, tiny_model
 
 SMALL = replace(FAMILIES["llama"], layers=1, feed_forward=256, vocab_size=133)
 TOKENS = random_tokens(19)

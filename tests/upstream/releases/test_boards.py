@@ -11,7 +11,7 @@ import pytest
 from browser import open_page
 from known import B9222, COMPLAINT, JANUARY_2025, QUESTION
 from support import TIMEOUT, Library, run
-from test_stock_server import serve
+from support.server import serve
 
 
 def test_9222_cli(for_9222, model):

@@ -3,10 +3,10 @@
 import os
 
 import pytest
-from bridging import compile_harness, fork, linked, logits_of
 from known import B9222, JANUARY_2025, RELEASES
 from random_models import Shape, random_tensors, write_model
 from support import CACHE, ROOT, Library, run
+from support.bridging import compile_harness, fork, linked, logits_of
 
 SONAME = "-DLLAMA_SONAME=libllama.so.0"
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from bridging import compile_harness
 from known import JANUARY_2025
 from random_models import Shape, random_tensors, write_gguf, write_model
 from support import Library
+from support.bridging import compile_harness
 
 SHAPE = Shape()
 CONTEXT = "old_context n_ctx=256 type_k=0 type_v=0"

@@ -7,10 +7,10 @@ import struct
 import gguf
 import numpy as np
 import pytest
-from bridging import linked, logits_of
 from known import COMPLAINT, QUESTION, RELEASES
 from random_models import Shape, random_tensors, write_model
-from test_stock_server import serve
+from support.bridging import linked, logits_of
+from support.server import serve
 
 pytestmark = pytest.mark.slow
 BUILDS = [5649, 6191, 6441, 6999, 7423, 7700, 8224, 8646, 9222]

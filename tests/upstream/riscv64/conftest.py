@@ -1,7 +1,7 @@
 from itertools import count
 
 import pytest
-from emulated import library
+from support.emulated import library
 
 
 @pytest.fixture

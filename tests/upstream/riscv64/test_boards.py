@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import emulated
 import numpy as np
 import pytest
-from exactness import error
 from random_models import Shape, random_tensors, write_model
-from support import run
+from support import emulated, run
+from support.exactness import error
 
 KERNEL = Path(__file__).with_name("board.c")
 VMADOT = Path(__file__).with_name("vmadot.c")

@@ -6,12 +6,11 @@ from pathlib import Path
 import emulation
 import numpy as np
 import pytest
-from exactness import Type
 from gguf import GGML_QUANT_SIZES
 from random_models import Shape
 from support import ROOT, run
-from test_exactness import WEIGHT_TYPES, random_tokens
-from test_types import TYPES
+from support.cases import TYPES, WEIGHT_TYPES
+from support.exactness import Type, random_tokens
 
 VMADOT = Path(__file__).with_name("vmadot.c")
 # The emulated core, and the vendor's name for its kind.

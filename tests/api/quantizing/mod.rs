@@ -1,0 +1,4 @@
+//! Encoding weights and writing models.
+
+mod encoders;
+mod quantize;

@@ -1,0 +1,7 @@
+//! Bad input and bad calls.
+
+mod call_sequences;
+mod fuzz_replay;
+mod limits;
+mod reentry;
+mod wrong_order;

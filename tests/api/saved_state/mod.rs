@@ -1,0 +1,5 @@
+//! Saving and restoring a context or a sequence.
+
+mod state;
+mod state_kinds;
+mod state_seals;

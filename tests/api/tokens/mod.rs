@@ -1,0 +1,4 @@
+//! Text to tokens, and logits to tokens.
+
+mod sampler;
+mod text;
