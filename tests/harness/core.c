@@ -60,6 +60,10 @@ struct llama_batch arg_batch(void) {
     return batch;
 }
 
+COMMAND(system_info) {
+    put_text(llama_print_system_info());
+}
+
 // model PATH [FIELD=VALUE...]
 COMMAND(model) {
     llama_backend_init();
