@@ -4,15 +4,17 @@ use std::io::Cursor;
 use std::ops::Range;
 use std::time::Instant;
 
+use llama::backend::host;
 use llama::error::Result;
 use llama::memory::state::{Image, Reader, Scope, Writer, save};
 use llama::memory::{
-    ALL_POSITIONS, CacheTypes, Capacity, Content, Heads, LayerMemory, Layout, Memory, MemoryShape, Movement,
-    Origin, Placement, SequenceSet, Settings, Step, Token, text_position,
+    ALL_POSITIONS, CacheId, CacheTypes, Capacity, Content, Heads, LayerMemory, Memory, MemoryLayout,
+    MemorySettings, MemoryShape, Movement, Placement, SequenceSet, StateSize, Step, StepOrigin, Token,
+    text_position,
 };
 
 const SIZES: [i32; 2] = [4096, 40960];
-const PASS: usize = 512;
+const UBATCH: usize = 512;
 const TRIALS: usize = 5;
 const SCOPE: Scope = Scope {
     sequence: Some(0),
@@ -23,26 +25,26 @@ const SCOPE: Scope = Scope {
     embedding_len: 1,
 };
 /// Rows are short, so that the bookkeeping shows.
-const HEADS: Heads = Heads { n_head_kv: 1, dim_k: 8, dim_v: 8, latent: false };
+const HEADS: Heads = Heads { n_head_kv: 1, dim_k: 8, dim_v: 8, mla: false };
 
 fn memory(tokens: i32, second_layer: LayerMemory) -> Result<Memory> {
     let mut shape = MemoryShape::uniform(1, HEADS);
     shape.layers.push(second_layer);
-    shape.window = matches!(second_layer, LayerMemory::Attention { windowed: true, .. }).then_some(PASS);
+    shape.n_swa = matches!(second_layer.kv, Some((CacheId::Swa, _))).then_some(UBATCH);
     let capacity = Capacity { cells: 2 * tokens as usize, sequences: 2, unified: false };
-    let settings = Settings { capacity, types: CacheTypes::EXACT, pass_len: PASS, whole_window: false };
-    Memory::new(Layout::new(&shape, settings)?)
+    let settings = MemorySettings { capacity, types: CacheTypes::EXACT, n_ubatch: UBATCH, swa_full: false };
+    Memory::new(MemoryLayout::new(&shape, settings)?, &|shape, n_cells| host().kv_store(shape, n_cells))
 }
 
 fn fill(memory: &Memory, positions: Range<i32>) -> Result<()> {
     let step = |position| {
         let (place, owners) = (text_position(position), SequenceSet::of(0));
         let token = Token { place, owners, content: Content::Id(0), ..Token::default() };
-        Step { token, origin: Origin::Batch(0), checkpoint: None }
+        Step { token, origin: StepOrigin::Batch(0), checkpoint: None }
     };
     let mut placement = Placement::default();
-    for first in positions.clone().step_by(PASS) {
-        let steps: Vec<Step> = (first..positions.end).take(PASS).map(step).collect();
+    for first in positions.clone().step_by(UBATCH) {
+        let steps: Vec<Step> = (first..positions.end).take(UBATCH).map(step).collect();
         placement.place(&steps, memory.layout(), &mut memory.ledger(), &mut *memory.claim()?)?;
         placement.finish(&mut memory.ledger());
     }
@@ -88,9 +90,9 @@ fn best(tokens: i32, second_layer: LayerMemory) -> Result<Vec<(&'static str, f64
 
 fn main() -> Result<()> {
     let kinds = [
-        ("attention", LayerMemory::Attention { heads: HEADS, windowed: false }),
-        ("window", LayerMemory::Attention { heads: HEADS, windowed: true }),
-        ("recurrent", LayerMemory::Recurrent { conv: 16, state: 16 }),
+        ("attention", LayerMemory::attention(CacheId::Full, HEADS)),
+        ("SWA", LayerMemory::attention(CacheId::Swa, HEADS)),
+        ("recurrent", LayerMemory::recurrent(StateSize { conv: 16, scan: 16 })),
     ];
     println!("{:30} {:>9} {:>9}  growth", "milliseconds for tokens", SIZES[0], SIZES[1]);
     for (kind, layer) in kinds {

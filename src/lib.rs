@@ -38,9 +38,13 @@ pub mod self_check;
 pub mod model;
 
 #[cfg(not(llama_abi))]
+pub mod adapter;
+#[cfg(not(llama_abi))]
 pub mod backend;
 #[cfg(not(llama_abi))]
 pub mod memory;
+#[cfg(not(llama_abi))]
+pub mod program;
 
 #[cfg(not(llama_abi))]
 pub mod kernels;

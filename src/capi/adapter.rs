@@ -12,8 +12,8 @@ use super::model::llama_model;
 use super::pointers::{borrow, path};
 use super::stream;
 use super::types::llama_token;
+use crate::adapter::Lora;
 use crate::error::{Result, Within};
-use crate::model::Lora;
 use crate::os::global::Global;
 use crate::source::{Access, Source};
 
@@ -72,7 +72,7 @@ unsafe fn load(model: *const llama_model, open: impl FnOnce() -> Result<Source>)
         let meta = MetaText::new(&source.metadata);
         let tokens = source.metadata.get::<Vec<i64>>("adapter.alora.invocation_tokens")?.unwrap_or_default();
         let invocation = tokens.into_iter().map(|token| token as llama_token).collect();
-        let lora = Arc::new(Lora::load(&loaded.model, source)?);
+        let lora = Arc::new(loaded.model.load_lora(source)?);
         let adapter = Arc::new(llama_adapter_lora { lora, meta, invocation, owner: model.addr() });
         let handle = Arc::as_ptr(&adapter).cast_mut();
         ADAPTERS.with(|all| all.push(adapter));

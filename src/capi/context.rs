@@ -17,7 +17,6 @@ use super::no_effect;
 use super::pointers::{UserData, borrow, hand_over, release, slice};
 use crate::context::{AbortCallback, Batch, Context, Controls, Lendable, Perf, Threads};
 use crate::error::Result;
-use crate::model::ControlVector;
 
 /// A model at work: its cache, its threads and the outputs of the latest batch.
 pub struct llama_context {
@@ -291,7 +290,7 @@ pub unsafe extern "C-unwind" fn llama_set_adapter_cvec(
     unsafe {
         with_context(ctx, -1, |context| {
             let control =
-                || ControlVector::new(context.model(), slice(data, len, "data")?, n_embd, il_start, il_end);
+                || context.model().control_vector(slice(data, len, "data")?, n_embd, il_start, il_end);
             let control = (!data.is_null()).then(control).transpose()?;
             context.set_control_vector(control).map(|()| 0)
         })

@@ -229,7 +229,7 @@ impl llama_context_params {
             type_k: TensorType::from_id(self.type_k.0 as u32).within(|| "type_k")?,
             type_v: TensorType::from_id(self.type_v.0 as u32).within(|| "type_v")?,
             rotate_cache: true,
-            whole_window: self.swa_full,
+            swa_full: self.swa_full,
             flash_attention: self.flash_attn_type.get()? != LLAMA_FLASH_ATTN_TYPE_DISABLED,
             rope: self.rope()?,
             pooling: match self.pooling_type.get()? {

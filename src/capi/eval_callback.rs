@@ -10,10 +10,12 @@ use zerocopy::IntoBytes;
 use super::ggml::{ggml_backend_sched_eval_callback, ggml_tensor};
 use super::guard::call_host;
 use super::host_ggml::{Product, show_product};
-use crate::backend::cpu::{Buffer, LANES};
+use crate::backend::cpu::Buffer;
+use crate::backend::{Observed, Stack};
 use crate::context::ObserverCallback;
 use crate::error::Result;
-use crate::model::{Model, Observed, Stack};
+use crate::kernels::LANES;
+use crate::model::Model;
 
 type Callback = unsafe extern "C-unwind" fn(*mut ggml_tensor, bool, *mut c_void) -> bool;
 

@@ -131,7 +131,7 @@ pub unsafe extern "C-unwind" fn llama_memory_seq_pos_min(
     seq_id: llama_seq_id,
 ) -> llama_pos {
     let lowest = |memory: &Memory| {
-        let width = memory.layout().window.as_ref().map_or(0, |window| window.width);
+        let width = memory.layout().swa.as_ref().map_or(0, |window| window.width);
         Ok(match memory.lowest_position(seq_id)? {
             Some(lowest @ 1..) => lowest.saturating_add(stock_program::hidden_window(width)),
             lowest => lowest.unwrap_or(-1),

@@ -76,7 +76,7 @@ pub unsafe fn in_model(params: &llama_model_params) {
 
 pub fn in_context(params: &llama_context_params, context: &Context) {
     let is_mla =
-        || context.layout().is_some_and(|layout| layout.full.layers().any(|(_, layer)| layer.heads.latent));
+        || context.layout().is_some_and(|layout| layout.full.layers().any(|(_, layer)| layer.heads.mla));
     say_once! {
         params.moe_cache_size > 0 => "moe_cache_size", ON_THE_CPU;
         params.type_v.0 != params.type_k.0 && is_mla() => "type_v (-ctv)", "an MLA cache has only rows of type_k";

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use super::context::{llama_context, with_context};
 use super::pointers::{borrow_mut, path, slice, slice_mut};
 use super::types::{llama_seq_id, llama_token};
-use crate::context::{Context, FileKind, Part, StateFile};
+use crate::context::{Context, FileKind, StateExtent, StateFile};
 use crate::error::Result;
 use crate::memory::state::Reader;
 
@@ -38,15 +38,15 @@ pub const LLAMA_STATE_SEQ_FLAGS_ON_DEVICE: llama_state_seq_flags = 2;
 const SESSION_FILE: FileKind = FileKind { magic: LLAMA_SESSION_MAGIC, version: LLAMA_SESSION_VERSION };
 const SEQUENCE_FILE: FileKind = FileKind { magic: LLAMA_STATE_SEQ_MAGIC, version: LLAMA_STATE_SEQ_VERSION };
 
-fn part(seq_id: llama_seq_id, flags: llama_state_seq_flags) -> Part {
+fn part(seq_id: llama_seq_id, flags: llama_state_seq_flags) -> StateExtent {
     if flags & LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY == 0 {
-        Part::Sequence(seq_id)
+        StateExtent::Sequence(seq_id)
     } else {
-        Part::Checkpoint(seq_id)
+        StateExtent::Checkpoint(seq_id)
     }
 }
 
-unsafe fn save(ctx: *mut llama_context, part: Part, dst: *mut u8, size: usize) -> usize {
+unsafe fn save(ctx: *mut llama_context, part: StateExtent, dst: *mut u8, size: usize) -> usize {
     // SAFETY: the caller's contract.
     unsafe {
         with_context(ctx, 0, |context| {
@@ -80,7 +80,7 @@ impl Seek for LazyBuffer {
     }
 }
 
-unsafe fn restore(ctx: *mut llama_context, part: Part, src: *const u8, size: usize) -> usize {
+unsafe fn restore(ctx: *mut llama_context, part: StateExtent, src: *const u8, size: usize) -> usize {
     let restore = |context: &Context| {
         ensure!(!src.is_null(), "src is NULL");
         context.restore_state(part, Reader::new(LazyBuffer { start: src, offset: 0 }, size as u64))
@@ -91,7 +91,7 @@ unsafe fn restore(ctx: *mut llama_context, part: Part, src: *const u8, size: usi
 
 unsafe fn restore_file(
     context: &Context,
-    part: Part,
+    part: StateExtent,
     file: StateFile,
     tokens_out: *mut llama_token,
     capacity: usize,
@@ -112,7 +112,7 @@ unsafe fn restore_file(
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_state_get_size(ctx: *mut llama_context) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { with_context(ctx, 0, |context| context.state_len(Part::Whole)) }
+    unsafe { with_context(ctx, 0, |context| context.state_len(StateExtent::Whole)) }
 }
 
 /// Writes the memory of all sequences to a buffer. Outputs are not part of it. Returns the bytes written, or 0.
@@ -123,7 +123,7 @@ pub unsafe extern "C-unwind" fn llama_state_get_data(
     size: usize,
 ) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { save(ctx, Part::Whole, dst, size) }
+    unsafe { save(ctx, StateExtent::Whole, dst, size) }
 }
 
 /// Replaces the memory with a saved one. Returns the bytes read, or 0 and changes nothing.
@@ -134,7 +134,7 @@ pub unsafe extern "C-unwind" fn llama_state_set_data(
     size: usize,
 ) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { restore(ctx, Part::Whole, src, size) }
+    unsafe { restore(ctx, StateExtent::Whole, src, size) }
 }
 
 /// Writes the memory and the caller's tokens to a file, which appears whole or not at all.
@@ -150,7 +150,7 @@ pub unsafe extern "C-unwind" fn llama_state_save_file(
         with_context(ctx, false, |context| {
             let (path, tokens) =
                 (path(path_session, "path_session")?, slice(tokens, n_token_count, "tokens")?);
-            context.save_state_file(Part::Whole, path, SESSION_FILE, tokens).map(|_| true)
+            context.save_state_file(StateExtent::Whole, path, SESSION_FILE, tokens).map(|_| true)
         })
     }
 }
@@ -169,7 +169,7 @@ pub unsafe extern "C-unwind" fn llama_state_load_file(
     unsafe {
         with_context(ctx, false, |context| {
             let file = StateFile::open(path(path_session, "path_session")?, SESSION_FILE)?;
-            restore_file(context, Part::Whole, file, tokens_out, n_token_capacity, n_token_count_out)
+            restore_file(context, StateExtent::Whole, file, tokens_out, n_token_capacity, n_token_count_out)
                 .map(|_| true)
         })
     }
@@ -194,7 +194,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_get_data(
     seq_id: llama_seq_id,
 ) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { save(ctx, Part::Sequence(seq_id), dst, size) }
+    unsafe { save(ctx, StateExtent::Sequence(seq_id), dst, size) }
 }
 
 /// Replaces a sequence with a saved one, whatever id that had. Returns the bytes read, or 0 and changes nothing.
@@ -206,7 +206,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_set_data(
     dest_seq_id: llama_seq_id,
 ) -> usize {
     // SAFETY: the caller's contract.
-    unsafe { restore(ctx, Part::Sequence(dest_seq_id), src, size) }
+    unsafe { restore(ctx, StateExtent::Sequence(dest_seq_id), src, size) }
 }
 
 /// `llama_state_seq_get_size` with flags.
@@ -259,7 +259,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_save_file(
     unsafe {
         with_context(ctx, 0, |context| {
             let (path, tokens) = (path(filepath, "filepath")?, slice(tokens, n_token_count, "tokens")?);
-            context.save_state_file(Part::Sequence(seq_id), path, SEQUENCE_FILE, tokens)
+            context.save_state_file(StateExtent::Sequence(seq_id), path, SEQUENCE_FILE, tokens)
         })
     }
 }
@@ -285,7 +285,7 @@ pub unsafe extern "C-unwind" fn llama_state_seq_load_file(
             }
             restore_file(
                 context,
-                Part::Sequence(dest_seq_id),
+                StateExtent::Sequence(dest_seq_id),
                 file,
                 tokens_out,
                 n_token_capacity,

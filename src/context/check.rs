@@ -6,7 +6,7 @@ use crate::memory::{ALL_POSITIONS, Cells, PositionAxes};
 
 /// What a batch has held so far for one sequence.
 #[derive(Clone, Copy)]
-struct Tally {
+struct BatchTally {
     tokens: usize,
     last_position: i32,
 }
@@ -14,7 +14,7 @@ struct Tally {
 /// Holds scratch space, so that a check allocates nothing.
 #[derive(Default)]
 pub struct Checker {
-    tallies: Vec<Option<Tally>>,
+    tallies: Vec<Option<BatchTally>>,
 }
 
 impl Checker {
@@ -54,7 +54,7 @@ impl Checker {
             );
             let tally = &mut self.tallies[sequence];
             match (*tally, bounds(sequence)) {
-                (Some(Tally { last_position: last, .. }), _) => ensure!(
+                (Some(BatchTally { last_position: last, .. }), _) => ensure!(
                     steps.contains(&(position - last)),
                     "sequence {sequence} jumps from position {last} to {position}"
                 ),
@@ -64,8 +64,10 @@ impl Checker {
                 ),
                 (None, None) => (),
             }
-            *tally =
-                Some(Tally { tokens: tally.map_or(0, |tally| tally.tokens) + 1, last_position: position });
+            *tally = Some(BatchTally {
+                tokens: tally.map_or(0, |tally| tally.tokens) + 1,
+                last_position: position,
+            });
         }
         Ok(())
     }

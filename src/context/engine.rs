@@ -1,4 +1,4 @@
-//! Runs a batch: checks it, cuts it into passes and computes them.
+//! Runs a batch: checks it, cuts it into ubatches and computes them.
 
 use std::sync::Arc;
 
@@ -6,13 +6,14 @@ use super::batch::{Batch, Limits};
 use super::check::Checker;
 use super::options::{Mode, Sizes};
 use super::outputs::{Outputs, Wanted};
-use super::pass::{Job, PassBuilder};
-use super::plan::{Plan, Target};
+use super::plan::{PlanTarget, StepPlan};
 use super::pooling::Pooled;
+use super::runner::Runner;
 use super::split::Splitter;
+use super::ubatch::{UbatchBuilder, UbatchJob};
 use crate::error::{ErrorKind, Result};
-use crate::memory::{CacheTypes, Capacity, Layout, Memory, SequenceSet, Settings, Step, Stores};
-use crate::model::{Model, Pooling, Rope, Runner};
+use crate::memory::{CacheTypes, Capacity, Memory, MemoryLayout, MemorySettings, SequenceSet, Step, Stores};
+use crate::model::{Model, Pooling, RopeOverrides};
 use crate::source::Kept;
 
 /// The part of a context that computes. A model loaded without its weights gets none.
@@ -23,12 +24,12 @@ pub struct Engine {
     pub outputs: Outputs,
     pub pooled: Pooled,
     checker: Checker,
-    plan: Plan,
+    plan: StepPlan,
     splitter: Splitter,
-    pub pass: PassBuilder,
+    pub ubatch: UbatchBuilder,
     /// The cells of the batch at hand, in case it has to be taken back.
     appended: Vec<u32>,
-    /// Where an encoder keeps one pass's keys and values.
+    /// Where an encoder keeps one ubatch's keys and values.
     scratch: Option<Arc<Memory>>,
 }
 
@@ -40,7 +41,7 @@ pub struct Request<'a> {
     pub abort: &'a mut dyn FnMut() -> bool,
 }
 
-/// What becomes of a pass's tokens once it has been computed.
+/// What becomes of a ubatch's tokens once it has been computed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Afterwards {
     Keep,
@@ -48,23 +49,24 @@ enum Afterwards {
 }
 
 impl Engine {
-    pub fn new(model: &Arc<Model>, rope: Rope, sizes: Sizes) -> Result<Self> {
+    pub fn new(model: &Arc<Model>, rope: &RopeOverrides, sizes: Sizes) -> Result<Self> {
+        let rope = model.lowered()?.rope.resolve(rope, sizes.capacity.cells_per_sequence());
         Ok(Self {
             model: Arc::clone(model),
             sizes,
-            runner: Runner::new(Arc::clone(model), rope)?,
+            runner: Runner::new(Arc::clone(model), rope),
             outputs: Outputs::new(&model.config),
             pooled: Pooled::new(&model.config),
             checker: Checker::default(),
-            plan: Plan::default(),
+            plan: StepPlan::default(),
             splitter: Splitter::default(),
-            pass: PassBuilder::default(),
+            ubatch: UbatchBuilder::default(),
             appended: Vec::new(),
             scratch: None,
         })
     }
 
-    /// Adds a batch to the memory. If it is aborted, the passes that finished stay; any other failure leaves the
+    /// Adds a batch to the memory. If it is aborted, the ubatches that finished stay; any other failure leaves the
     /// sequences as they were.
     pub fn decode(&mut self, mut request: Request, memory: &Memory) -> Result<()> {
         let mut stores = memory.claim()?;
@@ -116,21 +118,24 @@ impl Engine {
     fn make_plan(
         &mut self,
         memory: &Memory,
-        list: impl FnOnce(&mut Plan, Target) -> Result<()>,
+        list: impl FnOnce(&mut StepPlan, PlanTarget) -> Result<()>,
     ) -> Result<()> {
         let layout = memory.layout();
-        list(&mut self.plan, Target { layout, ledger: &memory.ledger(), adapters: &self.runner.adapters })?;
+        list(
+            &mut self.plan,
+            PlanTarget { layout, ledger: &memory.ledger(), adapters: &self.runner.adapters },
+        )?;
         self.splitter.split(&self.plan.steps, self.sizes.n_ubatch, layout.recurrent.is_some())
     }
 
     /// Rotates the keys of the tokens that have moved since the last call.
     fn settle_shifts(&mut self, memory: &Memory, stores: &mut Stores) -> Result<()> {
-        for (reach, store) in stores.iter_mut() {
-            let shifts = memory.ledger().cells().shifts(reach)?;
+        for (cache, store) in stores.iter_mut() {
+            let shifts = memory.ledger().cells().shifts(cache)?;
             if !shifts.is_empty() {
-                self.runner.shift(store, &shifts)?;
+                self.runner.shift(cache, store, &shifts)?;
             }
-            memory.ledger().forget_shifts(reach);
+            memory.ledger().forget_shifts(cache);
         }
         Ok(())
     }
@@ -144,7 +149,7 @@ impl Engine {
         run: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let pools = mode.embeddings && mode.pooling != Pooling::None;
-        let wanted = Wanted { logits: self.model.has_logits() && !pools, embeddings: mode.embeddings };
+        let wanted = Wanted { logits: self.model.config.has_logits && !pools, embeddings: mode.embeddings };
         let entries = self.plan.steps.iter().filter_map(Step::entry);
         let outputs = entries.filter(|&index| every_entry || batch.entries()[index].output);
         self.pooled.clear();
@@ -165,21 +170,21 @@ impl Engine {
         stores: &mut Stores,
         afterwards: Afterwards,
     ) -> Result<()> {
-        let Self { model, runner, outputs, plan, splitter, pass, appended, .. } = self;
+        let Self { model, runner, outputs, plan, splitter, ubatch, appended, .. } = self;
         let check_weights = || model.kept.as_ref().map_or(Ok(()), Kept::check_weights);
         // A state can still be saved, unless that takes a replay.
         if !plan.steps.is_empty() {
             check_weights()?;
         }
         let (batch, mode) = (request.batch, request.mode);
-        let mut job = Job { batch, mode, runner, outputs, memory, stores, abort: request.abort };
+        let mut job = UbatchJob { batch, mode, runner, outputs, memory, stores, abort: request.abort };
         plan.rebuilt.iter().for_each(|&(sequence, len)| memory.ledger().rewind(sequence, len));
-        memory.ledger().begin_batch(plan.continued(), splitter.passes().len());
+        memory.ledger().begin_batch(plan.continued(), splitter.ubatches().len());
         appended.clear();
-        let result = splitter.passes().iter().try_for_each(|steps| {
+        let result = splitter.ubatches().iter().try_for_each(|steps| {
             let before = appended.len();
             let result =
-                pass.run(&mut job, &plan.steps[steps.clone()], appended).and_then(|()| check_weights());
+                ubatch.run(&mut job, &plan.steps[steps.clone()], appended).and_then(|()| check_weights());
             let kept = match &result {
                 Ok(()) if afterwards == Afterwards::Keep => return result,
                 Err(error) if error.kind() == ErrorKind::Cancelled => before,
@@ -197,17 +202,22 @@ impl Engine {
         result
     }
 
-    /// An empty memory that has room for this many tokens, though only those of one pass take any.
+    /// An empty memory that has room for this many tokens, though only those of one ubatch take any.
     fn scratch_memory(&mut self, tokens: usize) -> Result<Arc<Memory>> {
         if let Some(memory) = self.scratch.as_ref().filter(|memory| memory.layout().capacity.cells >= tokens)
         {
             return Ok(Arc::clone(memory));
         }
         let capacity = Capacity { cells: tokens.next_power_of_two(), unified: true, ..self.sizes.capacity };
-        let settings = Settings { capacity, types: CacheTypes::EXACT, pass_len: tokens, whole_window: true };
-        let mut layout = Layout::new(&self.model.config.memory, settings)?;
+        let settings =
+            MemorySettings { capacity, types: CacheTypes::EXACT, n_ubatch: tokens, swa_full: true };
+        let mut layout = MemoryLayout::new(&self.model.config.memory, settings)?;
         layout.checkpoints = 0;
         self.scratch = None;
-        Ok(Arc::clone(self.scratch.insert(Arc::new(Memory::new(layout)?))))
+        Ok(Arc::clone(self.scratch.insert(Arc::new(new_memory(&self.model, layout)?))))
     }
+}
+
+pub fn new_memory(model: &Model, layout: MemoryLayout) -> Result<Memory> {
+    Memory::new(layout, &|shape, n_cells| model.device.kv_store(shape, n_cells))
 }

@@ -7,13 +7,14 @@ mod estimate;
 mod lendable;
 mod options;
 mod outputs;
-mod pass;
 mod perf;
 mod plan;
 mod pooling;
+mod runner;
 mod seal;
 mod split;
 mod state;
+mod ubatch;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -23,22 +24,23 @@ use engine::{Engine, Request};
 pub use estimate::Estimate;
 pub use lendable::Lendable;
 pub use options::{Mode, Options, Sizes, Threads};
-pub use pass::ObserverCallback;
 pub use perf::{Perf, Work};
-use seal::Origin;
-pub use state::{FileKind, Part, StateFile};
+use seal::Provenance;
+pub use state::{FileKind, StateExtent, StateFile};
+pub use ubatch::ObserverCallback;
 
+use crate::adapter::{Adapters, ControlVector, Lora};
 use crate::error::Result;
 pub use crate::memory::MAX_SEQUENCES;
-use crate::memory::{Layout, Memory};
-use crate::model::{Adapters, ControlVector, Lora, Model, Runner};
+use crate::memory::{Memory, MemoryLayout};
+use crate::model::Model;
 use crate::os::clock::micros;
 use crate::source::Kept;
 
 /// Asked during a batch whether to stop.
 pub type AbortCallback = Arc<dyn Fn() -> bool + Send + Sync>;
 
-/// The bytes that a context takes once its cache is full and it has run a pass of `n_ubatch` tokens.
+/// The bytes that a context takes once its cache is full and it has run a ubatch of `n_ubatch` tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryUse {
     pub model: usize,
@@ -59,9 +61,9 @@ pub struct Context {
     model: Arc<Model>,
     sizes: Sizes,
     flash_attention: bool,
-    origin: Origin,
+    origin: Provenance,
     /// An encoder has no memory, and so no layout.
-    layout: Option<Layout>,
+    layout: Option<MemoryLayout>,
     memory: Option<Arc<Memory>>,
     controls: Mutex<Controls>,
     engine: Option<Lendable<Engine>>,
@@ -71,23 +73,23 @@ impl Context {
     pub fn new(model: Arc<Model>, options: &Options) -> Result<Self> {
         let mode = Mode::resolve(options, &model.config);
         let sizes = Sizes::resolve(options, model.config.n_ctx_train, mode.causal)?;
-        let has_memory = model.is_decoder() && !mode.takes_whole_texts(&model.config);
-        let layout = has_memory.then(|| Layout::new(&model.config.memory, options.memory_settings(sizes)));
+        let has_memory = model.config.is_decoder && !mode.takes_whole_texts(&model.config);
+        let layout =
+            has_memory.then(|| MemoryLayout::new(&model.config.memory, options.memory_settings(sizes)));
         let layout = layout.transpose()?;
         let memory = layout.clone().map(|mut layout| {
             if !model.has_weights() {
                 // Nothing can be computed, so no cell is needed.
                 layout.capacity.cells = 0;
             }
-            Memory::new(layout).map(Arc::new)
+            engine::new_memory(&model, layout).map(Arc::new)
         });
-        let rope = || model.rope(&options.rope, sizes.capacity.cells_per_sequence());
-        let engine = || Engine::new(&model, rope(), sizes).map(Lendable::new);
+        let engine = || Engine::new(&model, &options.rope, sizes).map(Lendable::new);
         let (rules, perf) = Default::default();
         let context = Self {
             sizes,
             flash_attention: options.flash_attention,
-            origin: Origin::new(
+            origin: Provenance::new(
                 model.fingerprint,
                 options.rope.freq_base.unwrap_or(model.config.rope.freq_base),
                 options.rope.freq_scale.unwrap_or(model.config.rope.freq_scale),
@@ -136,7 +138,7 @@ impl Context {
         }
     }
 
-    pub fn layout(&self) -> Option<&Layout> {
+    pub fn layout(&self) -> Option<&MemoryLayout> {
         self.layout.as_ref()
     }
 
@@ -147,7 +149,7 @@ impl Context {
     /// Replaces the adapters, each with its strength. One that is named twice counts once.
     pub fn set_loras(&self, mut loras: Vec<(Arc<Lora>, f32)>) -> Result<()> {
         ensure!(
-            loras.iter().all(|(lora, _)| lora.fits(&self.model)),
+            loras.iter().all(|(lora, _)| lora.fits(&self.model.tensors)),
             "an adapter was loaded for another model"
         );
         let mut seen = HashSet::new();
@@ -166,7 +168,7 @@ impl Context {
     }
 
     pub fn set_observer(&self, observer: Option<ObserverCallback>) -> Result<()> {
-        self.configure(|engine| engine.pass.observer = observer)
+        self.configure(|engine| engine.ubatch.observer = observer)
     }
 
     /// Changes the engine, if there is one.
@@ -180,16 +182,15 @@ impl Context {
     pub fn memory_use(&self) -> MemoryUse {
         MemoryUse {
             model: self.model.weight_bytes(),
-            context: self.layout.as_ref().map_or(0, Layout::full_bytes),
+            context: self.layout.as_ref().map_or(0, MemoryLayout::full_bytes),
             compute: self.compute_bytes(self.sizes.n_ubatch),
         }
     }
 
-    /// The buffers for a pass of this many tokens, with an output for each sequence.
+    /// The buffers for a ubatch of this many tokens, with an output for each sequence.
     fn compute_bytes(&self, tokens: usize) -> usize {
         let logits = self.sizes.capacity.sequences * self.model.config.n_vocab * size_of::<f32>();
-        Runner::scratch_bytes(&self.model, tokens, self.mode().threads.for_pass(tokens))
-            .saturating_add(logits)
+        self.model.compute_bytes(tokens, self.mode().threads.for_ubatch(tokens)).saturating_add(logits)
     }
 
     /// Computes a batch as the continuation of what the memory holds, or encodes it if there is no memory.

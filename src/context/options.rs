@@ -1,7 +1,7 @@
 //! What a caller asks of a context, and the sizes and modes that follow from it.
 
 use crate::error::Result;
-use crate::memory::{CacheTypes, Capacity, MAX_SEQUENCES, SIZE_STEP, Settings};
+use crate::memory::{CacheTypes, Capacity, MAX_SEQUENCES, MemorySettings, SIZE_STEP};
 use crate::model::{Config, Pooling, RopeOverrides, RopeScaling};
 use crate::quant::TensorType;
 
@@ -11,7 +11,7 @@ pub struct Options {
     pub n_ctx: usize,
     /// The size of batch that callers should keep to; 0 for `n_ubatch`.
     pub n_batch: usize,
-    /// The most tokens in one pass; 0 for `n_batch`.
+    /// The most tokens in one ubatch; 0 for `n_batch`.
     pub n_ubatch: usize,
     pub n_seq_max: usize,
     pub unified: bool,
@@ -19,8 +19,8 @@ pub struct Options {
     pub type_v: TensorType,
     /// Whether quantized keys and values are rotated, as they are unless a test turns that off.
     pub rotate_cache: bool,
-    /// Whether windowed layers keep the tokens that have left the window.
-    pub whole_window: bool,
+    /// Whether SWA layers keep the tokens that have left the window.
+    pub swa_full: bool,
     /// There is only one attention. This picks the layout of saved state that upstream expects in that mode.
     pub flash_attention: bool,
     pub rope: RopeOverrides,
@@ -33,14 +33,9 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn memory_settings(&self, sizes: Sizes) -> Settings {
+    pub(super) fn memory_settings(&self, sizes: Sizes) -> MemorySettings {
         let types = CacheTypes { key: self.type_k, value: self.type_v, rotate: self.rotate_cache };
-        Settings {
-            capacity: sizes.capacity,
-            types,
-            pass_len: sizes.n_ubatch,
-            whole_window: self.whole_window,
-        }
+        MemorySettings { capacity: sizes.capacity, types, n_ubatch: sizes.n_ubatch, swa_full: self.swa_full }
     }
 
     /// The length that the model now counts as trained on, if these options stretch it by another YaRN factor.
@@ -55,7 +50,7 @@ impl Options {
 /// As the caller gave them; a count below 1 stands for [`Threads::DEFAULT`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Threads {
-    /// For a pass of one token.
+    /// For a ubatch of one token.
     pub single: i32,
     pub batch: i32,
 }
@@ -63,7 +58,7 @@ pub struct Threads {
 impl Threads {
     pub const DEFAULT: i32 = 4;
 
-    pub fn for_pass(self, tokens: usize) -> usize {
+    pub fn for_ubatch(self, tokens: usize) -> usize {
         let count = if tokens == 1 { self.single } else { self.batch };
         if count > 0 { count as usize } else { Self::DEFAULT as usize }
     }

@@ -7,14 +7,14 @@ use crate::model::Config;
 use crate::os::grow::Grow;
 
 /// Rows of equal width. The allocation only grows, so a pointer to it stays valid until a batch asks for more rows.
-pub struct Table {
+pub struct OutputTable {
     name: &'static str,
     width: usize,
     rows: usize,
     values: Vec<f32>,
 }
 
-impl Table {
+impl OutputTable {
     pub fn new(name: &'static str, width: usize) -> Self {
         Self { name, width, rows: 0, values: Vec::new() }
     }
@@ -78,12 +78,12 @@ pub struct Wanted {
 pub struct Outputs {
     /// The index in the batch of each row. They ascend once the batch has been computed.
     entries: Vec<u32>,
-    /// The rows that passes have been given so far.
+    /// The rows that ubatches have been given so far.
     taken: usize,
-    pub logits: Table,
-    pub embeddings: Table,
+    pub logits: OutputTable,
+    pub embeddings: OutputTable,
     /// What is pooled, if that has another width than the embeddings.
-    pub states: Option<Table>,
+    pub states: Option<OutputTable>,
 }
 
 impl Outputs {
@@ -91,14 +91,14 @@ impl Outputs {
         Self {
             entries: Vec::new(),
             taken: 0,
-            logits: Table::new("logits", n_vocab),
-            embeddings: Table::new("embeddings", n_embd_out),
-            states: (n_embd_token != n_embd_out).then(|| Table::new("hidden states", n_embd_token)),
+            logits: OutputTable::new("logits", n_vocab),
+            embeddings: OutputTable::new("embeddings", n_embd_out),
+            states: (n_embd_token != n_embd_out).then(|| OutputTable::new("hidden states", n_embd_token)),
         }
     }
 
     /// The rows that are pooled.
-    pub fn states(&self) -> &Table {
+    pub fn states(&self) -> &OutputTable {
         self.states.as_ref().unwrap_or(&self.embeddings)
     }
 
@@ -119,7 +119,7 @@ impl Outputs {
             .try_for_each(|table| table.reset(rows(wanted.embeddings)))
     }
 
-    /// The rows of the next pass, whose tokens are these entries or none. `indices` gets the tokens that have one.
+    /// The rows of the next ubatch, whose tokens are these entries or none. `indices` gets the tokens that have one.
     pub fn take_rows(
         &mut self,
         tokens: impl Iterator<Item = Option<usize>>,
@@ -155,7 +155,7 @@ impl Outputs {
     }
 
     /// The row in `table` of the entry with this index. Negative indices count rows from the end.
-    pub fn find(&self, table: &Table, index: i32) -> Result<usize> {
+    pub fn find(&self, table: &OutputTable, index: i32) -> Result<usize> {
         let (name, rows) = (table.name, self.entries.len());
         let row = match u32::try_from(index) {
             Ok(entry) => self.entries.binary_search(&entry).ok(),

@@ -1,15 +1,14 @@
 //! Lists what a call has to compute: the tokens of its batch, and before them those that the memory has lost track of.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use super::batch::{Batch, Entry};
+use crate::adapter::Adapters;
 use crate::error::{Error, Result};
 use crate::memory::{
-    CHECKPOINT_SPACING, Content, Layout, Ledger, MAX_SEQUENCES, Origin, PositionAxes, Role, SequenceSet,
-    Sight, Step, Token, text_position,
+    CHECKPOINT_SPACING, Content, Ledger, MAX_SEQUENCES, MemoryLayout, PositionAxes, SequenceSet, Sight,
+    SnapshotRole, Step, StepOrigin, Token, text_position,
 };
-use crate::model::Adapters;
 use crate::os::memory::claim;
 
 /// A prompt's checkpoint lies this many tokens before its end, since a chat template words the start of an answer
@@ -21,7 +20,7 @@ const LONGEST_DRAFT: usize = 64;
 
 /// Holds scratch space, so that planning allocates nothing.
 #[derive(Default)]
-pub struct Plan {
+pub struct StepPlan {
     pub steps: Vec<Step>,
     /// The sequences whose windows are made anew, each with the index of the first token that is replayed.
     pub rebuilt: Vec<(usize, usize)>,
@@ -42,26 +41,26 @@ struct Share {
 
 impl Share {
     /// Before which of the tokens the sequence is likeliest to be cut off.
-    fn checkpoint(&self) -> Option<(usize, Role)> {
+    fn checkpoint(&self) -> Option<(usize, SnapshotRole)> {
         match self.first_output.map(|first| (first, self.tokens - first)) {
-            Some((first, 2..=LONGEST_DRAFT)) => Some((first + 1, Role::Checkpoint)),
-            Some(_) if self.tokens > 1 => Some((self.tokens.saturating_sub(MARGIN), Role::PromptEnd)),
-            _ => self.has_backlog.then_some((0, Role::Checkpoint)),
+            Some((first, 2..=LONGEST_DRAFT)) => Some((first + 1, SnapshotRole::Checkpoint)),
+            Some(_) if self.tokens > 1 => Some((self.tokens.saturating_sub(MARGIN), SnapshotRole::PromptEnd)),
+            _ => self.has_backlog.then_some((0, SnapshotRole::Checkpoint)),
         }
     }
 }
 
 /// The memory that a plan is for, and the adapters that are in use.
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub layout: &'a Layout,
+pub struct PlanTarget<'a> {
+    pub layout: &'a MemoryLayout,
     pub ledger: &'a Ledger,
     pub adapters: &'a Arc<Adapters>,
 }
 
-impl Plan {
+impl StepPlan {
     /// For a batch that has been checked.
-    pub fn for_batch(&mut self, batch: &Batch, causal: bool, target: Target) -> Result<()> {
+    pub fn for_batch(&mut self, batch: &Batch, causal: bool, target: PlanTarget) -> Result<()> {
         let entries = batch.entries();
         self.clear();
         let sequences = self.count(entries);
@@ -83,7 +82,7 @@ impl Plan {
     }
 
     /// Brings sequences up to date. A window that cannot be is left as it is.
-    pub fn for_backlogs(&mut self, sequences: SequenceSet, target: Target) -> Result<()> {
+    pub fn for_backlogs(&mut self, sequences: SequenceSet, target: PlanTarget) -> Result<()> {
         self.clear();
         for sequence in sequences.iter() {
             let Some((_, last)) = target.ledger.cells().bounds(sequence) else { continue };
@@ -125,7 +124,7 @@ impl Plan {
         sequences
     }
 
-    fn add_backlog(&mut self, sequence: usize, next: i32, target: Target) -> Result<()> {
+    fn add_backlog(&mut self, sequence: usize, next: i32, target: PlanTarget) -> Result<()> {
         let (cells, backlog) = (target.ledger.cells(), target.ledger.backlog(sequence, next)?);
         self.reserve(backlog.tokens.len())?;
         if backlog.rebuilds_window {
@@ -141,10 +140,10 @@ impl Plan {
                 block_end = index + 1 + rest.count();
             }
             let limit = if token.sight == Sight::Causal { list.len() } else { block_end };
-            let adapters = token.adapters.clone().or_else(|| recorded(target.adapters));
+            let adapters = token.adapters.clone().or_else(|| Some(Arc::clone(target.adapters)));
             let token = Token { owners, adapters, ..token.clone() };
-            let checkpoint = (fork == Some(index)).then_some(Role::Fork);
-            self.steps.push(Step { token, origin: Origin::Replay { index, limit }, checkpoint });
+            let checkpoint = (fork == Some(index)).then_some(SnapshotRole::Fork);
+            self.steps.push(Step { token, origin: StepOrigin::Replay { index, limit }, checkpoint });
         }
         Ok(())
     }
@@ -153,7 +152,7 @@ impl Plan {
         &mut self,
         batch: &Batch,
         causal: bool,
-        Target { layout, adapters, .. }: Target,
+        PlanTarget { layout, adapters, .. }: PlanTarget,
     ) -> Result<()> {
         self.reserve(batch.entries().len())?;
         let _claim =
@@ -174,14 +173,14 @@ impl Plan {
                     (false, true) => Sight::StartOfBlock,
                     (false, false) => Sight::InBlock,
                 },
-                adapters: layout.replays().then(|| recorded(adapters)).flatten(),
+                adapters: layout.replays().then(|| Arc::clone(adapters)),
             };
             let share = self.shares[entry.first_sequence()];
             let checkpoint =
                 share.checkpoint().and_then(|(before, role)| (before == share.listed).then_some(role));
             entry.sequences.iter().for_each(|sequence| self.shares[sequence].listed += 1);
             begun = begun.union(entry.sequences);
-            self.steps.push(Step { token, origin: Origin::Batch(index), checkpoint });
+            self.steps.push(Step { token, origin: StepOrigin::Batch(index), checkpoint });
         }
         Ok(())
     }
@@ -190,8 +189,4 @@ impl Plan {
         let failure = |_| Error::out_of_memory(steps.saturating_mul(size_of::<Step>()), "the batch");
         self.steps.try_reserve(steps).map_err(failure)
     }
-}
-
-fn recorded(adapters: &Arc<Adapters>) -> Option<Arc<dyn Any + Send + Sync>> {
-    Some(Arc::<Adapters>::clone(adapters))
 }

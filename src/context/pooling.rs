@@ -4,28 +4,32 @@ use std::sync::Arc;
 
 use super::batch::Entry;
 use super::options::Mode;
-use super::outputs::Table;
+use super::outputs::OutputTable;
+use super::runner::Runner;
 use crate::error::Result;
 use crate::memory::SequenceSet;
-use crate::model::{Config, OwnPooling, Pooling, PoolingMode, RankedToken, Runner};
+use crate::model::{Config, OwnPooling, Pooling, PoolingMode, RankedToken};
 
 pub struct Pooled {
     sequences: SequenceSet,
     /// A row for each of `sequences`, in their order.
-    vectors: Table,
+    vectors: OutputTable,
     /// Padded with zeros, since llama-embedding reads as many values as an embedding has.
-    scores: Table,
+    scores: OutputTable,
     /// One row: the results of the pooling modes, side by side.
-    joined: Table,
+    joined: OutputTable,
 }
 
 impl Pooled {
     pub fn new(config: &Config) -> Self {
         Self {
             sequences: SequenceSet::default(),
-            vectors: Table::new("pooled embeddings", config.n_embd_out),
-            scores: Table::new("rank scores", config.n_cls_out.max(config.n_embd_out)),
-            joined: Table::new("pooled states", config.n_embd_token * config.own_pooling.modes.len().max(1)),
+            vectors: OutputTable::new("pooled embeddings", config.n_embd_out),
+            scores: OutputTable::new("rank scores", config.n_cls_out.max(config.n_embd_out)),
+            joined: OutputTable::new(
+                "pooled states",
+                config.n_embd_token * config.own_pooling.modes.len().max(1),
+            ),
         }
     }
 
@@ -37,7 +41,7 @@ impl Pooled {
     pub fn pool(
         &mut self,
         entries: &[Entry],
-        states: &Table,
+        states: &OutputTable,
         mode: &Mode,
         runner: &mut Runner,
     ) -> Result<()> {
@@ -46,7 +50,7 @@ impl Pooled {
         self.vectors.reset(sequences.len())?;
         self.scores.reset(if ranks { sequences.len() } else { 0 })?;
         self.joined.reset(1)?;
-        let model = Arc::clone(runner.model());
+        let model = Arc::clone(&runner.model);
         let Config { ref own_pooling, ranked_token, n_embd_token, n_cls_out, .. } = model.config;
         for (row, sequence) in sequences.iter().enumerate() {
             let members = (0..entries.len()).filter(|&index| entries[index].sequences.contains(sequence));
@@ -61,7 +65,7 @@ impl Pooled {
                 let rows = members.clone().map(|index| states.row(index)).enumerate().skip(skipped);
                 pool(mode_of(part, own_pooling, mode), rows, out);
             }
-            runner.finish_embedding(joined, vector)?;
+            runner.embed_pooled(joined, vector)?;
             if ranks {
                 runner.classify(vector, &mut self.scores.row_mut(row)[..n_cls_out])?;
             }

@@ -28,13 +28,13 @@ const SEAL_CELLS: usize = size_of::<Seal>() / SPARE_BYTES;
 /// What the keys and values of a context depend on, besides its tokens and adapters.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Origin {
+pub struct Provenance {
     weights: U64,
     rope_freq_base: F32,
     rope_freq_scale: F32,
 }
 
-impl Origin {
+impl Provenance {
     pub fn new(weights: u64, rope_freq_base: f32, rope_freq_scale: f32) -> Self {
         Self {
             weights: weights.into(),
@@ -58,7 +58,7 @@ impl Origin {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Seal {
-    origin: Origin,
+    origin: Provenance,
     /// Of the whole [`Record`].
     digest: U64,
 }
@@ -67,7 +67,7 @@ struct Seal {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Record {
-    origin: Origin,
+    origin: Provenance,
     len: U64,
     /// The digest of the header and the tokens.
     head: U32,
@@ -103,7 +103,7 @@ impl<'a> Sealed<'a> {
     }
 
     /// For a file that has just been written.
-    pub fn write(&self, len: u64, origin: Origin) -> Result<()> {
+    pub fn write(&self, len: u64, origin: Provenance) -> Result<()> {
         let record = self.record(len, origin)?;
         attribute::set(self.file, ATTRIBUTE, record.as_bytes());
         let seal = record.seal();
@@ -112,7 +112,7 @@ impl<'a> Sealed<'a> {
     }
 
     /// For a state that ends at `len`. One that was never sealed passes.
-    pub fn check(&self, len: u64, origin: &Origin) -> Result<()> {
+    pub fn check(&self, len: u64, origin: &Provenance) -> Result<()> {
         const DAMAGED: &str = "the state is damaged: its bytes are not those that were saved";
         let mut seal = Seal::new_zeroed();
         for (piece, &offset) in seal.as_mut_bytes().chunks_mut(SPARE_BYTES).zip(&self.spare) {
@@ -137,7 +137,7 @@ impl<'a> Sealed<'a> {
         Ok(())
     }
 
-    fn record(&self, len: u64, origin: Origin) -> Result<Record> {
+    fn record(&self, len: u64, origin: Provenance) -> Result<Record> {
         let mut buffer = vec![0; BUFFER_BYTES];
         let mut digest = |start: u64, end: u64| -> Result<U32> {
             let mut hasher = XxHash3_64::new();

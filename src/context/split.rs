@@ -1,7 +1,7 @@
-//! Cuts a plan into passes.
+//! Cuts a plan into ubatches.
 //!
-//! A pass never ends between a token and a later one that it attends to, so the cuts cannot change a result. That
-//! makes a pass longer than asked where it must be: without a causal mask a sequence is computed whole.
+//! A ubatch never ends between a token and a later one that it attends to, so the cuts cannot change a result. That
+//! makes a ubatch longer than asked where it must be: without a causal mask a sequence is computed whole.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct Splitter {
     later: Vec<Option<Later>>,
     /// For each step, the last one that it attends to.
     reach: Vec<usize>,
-    passes: Vec<Range<usize>>,
+    ubatches: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,10 +29,10 @@ struct Later {
 }
 
 impl Splitter {
-    /// With `in_runs`, a pass has each sequence's tokens in one run.
+    /// With `in_runs`, a ubatch has each sequence's tokens in one run.
     pub fn split(&mut self, steps: &[Step], pass_len: usize, in_runs: bool) -> Result<()> {
         self.find_reach(steps)?;
-        self.passes.clear();
+        self.ubatches.clear();
         let mut start = 0;
         while start < steps.len() {
             let end = self.end_of_pass(steps, start, pass_len, in_runs).ok_or_else(|| {
@@ -41,14 +41,14 @@ impl Splitter {
                      different sets of sequences"
                 )
             })?;
-            self.passes.push(start..end);
+            self.ubatches.push(start..end);
             start = end;
         }
         Ok(())
     }
 
-    pub fn passes(&self) -> &[Range<usize>] {
-        &self.passes
+    pub fn ubatches(&self) -> &[Range<usize>] {
+        &self.ubatches
     }
 
     fn find_reach(&mut self, steps: &[Step]) -> Result<()> {
@@ -84,7 +84,7 @@ impl Splitter {
         Ok(())
     }
 
-    /// The last possible end within `pass_len` steps, or else the first one after. A change of adapters ends a pass.
+    /// The last possible end within `pass_len` steps, or else the first one after. A change of adapters ends a ubatch.
     fn end_of_pass(&self, steps: &[Step], start: usize, pass_len: usize, in_runs: bool) -> Option<usize> {
         let adapters =
             |step: &Step| step.token.adapters.as_ref().map(|adapters| Arc::as_ptr(adapters).addr());
@@ -110,9 +110,9 @@ impl Splitter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::{Origin, Position, Token, text_position};
+    use crate::memory::{Position, StepOrigin, Token, text_position};
 
-    /// The ends of the passes over tokens that each have sequences and a place.
+    /// The ends of the ubatches over tokens that each have sequences and a place.
     fn split(
         tokens: &[(&[usize], Position)],
         causal: bool,
@@ -124,14 +124,14 @@ mod tests {
                 (sequences.iter().copied().collect(), if causal { Sight::Causal } else { Sight::InBlock });
             Step {
                 token: Token { place, owners, sight, ..Token::default() },
-                origin: Origin::Batch(index),
+                origin: StepOrigin::Batch(index),
                 checkpoint: None,
             }
         };
         let (steps, mut splitter) =
             (tokens.iter().enumerate().map(step).collect::<Vec<_>>(), Splitter::default());
         splitter.split(&steps, pass_len, in_runs)?;
-        Ok(splitter.passes().iter().map(|pass| pass.end).collect())
+        Ok(splitter.ubatches().iter().map(|ubatch| ubatch.end).collect())
     }
 
     /// The same for (sequence, position) pairs of text.

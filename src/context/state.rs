@@ -22,7 +22,7 @@ const WRITE_BUFFER_BYTES: usize = 1 << 18;
 
 /// What to save or restore.
 #[derive(Clone, Copy, Debug)]
-pub enum Part {
+pub enum StateExtent {
     Whole,
     /// One sequence, or with -1 all of them.
     Sequence(i32),
@@ -30,7 +30,7 @@ pub enum Part {
     Checkpoint(i32),
 }
 
-impl Part {
+impl StateExtent {
     fn sequence(self) -> Option<i32> {
         match self {
             Self::Sequence(id) | Self::Checkpoint(id) if id != -1 => Some(id),
@@ -82,20 +82,20 @@ impl<'a> StateFile<'a> {
 
 impl Context {
     /// The number of bytes that [`Self::save_state`] writes.
-    pub fn state_len(&self, part: Part) -> Result<usize> {
+    pub fn state_len(&self, part: StateExtent) -> Result<usize> {
         self.write_buffer(part, Writer::measuring())
     }
 
     /// Returns the number of bytes written.
-    pub fn save_state(&self, part: Part, mut buffer: &mut [u8]) -> Result<usize> {
+    pub fn save_state(&self, part: StateExtent, mut buffer: &mut [u8]) -> Result<usize> {
         let len = self.state_len(part)?;
         ensure!(len <= buffer.len(), "the state takes {len} bytes, but the buffer has {}", buffer.len());
         self.write_buffer(part, Writer::new(&mut buffer))
     }
 
     /// Returns the number of bytes read.
-    pub fn restore_state(&self, part: Part, mut reader: Reader<impl Read + Seek>) -> Result<usize> {
-        if !matches!(part, Part::Whole) {
+    pub fn restore_state(&self, part: StateExtent, mut reader: Reader<impl Read + Seek>) -> Result<usize> {
+        if !matches!(part, StateExtent::Whole) {
             ensure!(reader.u32()? == SEQUENCE_MAGIC, "the buffer does not hold the state of a sequence");
             // The id that it was saved from.
             reader.i32()?;
@@ -109,7 +109,13 @@ impl Context {
     }
 
     /// Returns the size of the file.
-    pub fn save_state_file(&self, part: Part, path: &Path, kind: FileKind, tokens: &[i32]) -> Result<usize> {
+    pub fn save_state_file(
+        &self,
+        part: StateExtent,
+        path: &Path,
+        kind: FileKind,
+        tokens: &[i32],
+    ) -> Result<usize> {
         let count =
             u32::try_from(tokens.len()).map_err(|_| invalid!("{} tokens are too many", tokens.len()))?;
         let is_model = self.model.kept.as_ref().is_some_and(|kept| kept.source.lies_in(path));
@@ -119,7 +125,7 @@ impl Context {
             let out = &mut Writer::new(&mut file);
             [kind.magic, kind.version, count].iter().try_for_each(|word| out.bytes(&word.to_le_bytes()))?;
             tokens.iter().try_for_each(|&token| out.i32(token))?;
-            if let Part::Whole = part {
+            if let StateExtent::Whole = part {
                 self.write_header(part, out)?;
             }
             self.write_memory(part, Some(tokens), out)?;
@@ -136,13 +142,18 @@ impl Context {
         save().within(|| format!("cannot save state to {}", path.display()))
     }
 
-    fn sealed<'a>(&self, file: &'a File, part: Part, tokens: usize) -> Sealed<'a> {
-        let layout = part.sequence().and(self.layout.as_ref());
+    fn sealed<'a>(&self, file: &'a File, part: StateExtent, tokens: usize) -> Sealed<'a> {
+        let layout = part.sequence().and(self.layout.as_ref()).filter(|layout| layout.has_kv());
         Sealed::new(file, (StateFile::HEADER_BYTES + 4 * tokens) as u64, layout.map(state::lone_cell_bytes))
     }
 
     /// Puts the file's tokens at the start of `tokens`, and returns the number of bytes read.
-    pub fn restore_state_file(&self, part: Part, file: StateFile, tokens: &mut [i32]) -> Result<usize> {
+    pub fn restore_state_file(
+        &self,
+        part: StateExtent,
+        file: StateFile,
+        tokens: &mut [i32],
+    ) -> Result<usize> {
         let StateFile { path, file, mut reader, token_count } = file;
         let mut restore = || -> Result<usize> {
             let room = tokens.len();
@@ -151,7 +162,10 @@ impl Context {
             let image = self.parse(part, true, &mut reader)?;
             // As upstream, a caller's own data may follow a sequence: the length returned says where it starts.
             let (len, extra) = (reader.offset() as usize, reader.remaining());
-            ensure!(extra == 0 || !matches!(part, Part::Whole), "{extra} bytes follow the end of the state");
+            ensure!(
+                extra == 0 || !matches!(part, StateExtent::Whole),
+                "{extra} bytes follow the end of the state"
+            );
             self.sealed(&file, part, token_count).check(len as u64, &self.origin)?;
             reader.seek(StateFile::HEADER_BYTES as u64)?;
             for token in &mut tokens[..token_count] {
@@ -166,22 +180,22 @@ impl Context {
         restore().within(|| format!("cannot load state from {}", path.display()))
     }
 
-    fn write_buffer(&self, part: Part, mut out: Writer) -> Result<usize> {
+    fn write_buffer(&self, part: StateExtent, mut out: Writer) -> Result<usize> {
         self.write_header(part, &mut out)?;
         self.write_memory(part, None, &mut out).map(|()| out.written())
     }
 
-    fn write_header(&self, part: Part, out: &mut Writer) -> Result<()> {
+    fn write_header(&self, part: StateExtent, out: &mut Writer) -> Result<()> {
         let name = self.model.config.architecture.as_bytes();
         match part {
-            Part::Whole => out.count(name.len()).and_then(|()| out.bytes(name)),
-            Part::Sequence(id) | Part::Checkpoint(id) => {
+            StateExtent::Whole => out.count(name.len()).and_then(|()| out.bytes(name)),
+            StateExtent::Sequence(id) | StateExtent::Checkpoint(id) => {
                 out.bytes(&SEQUENCE_MAGIC.to_le_bytes()).and_then(|()| out.i32(id))
             }
         }
     }
 
-    fn write_memory(&self, part: Part, file_tokens: Option<&[i32]>, out: &mut Writer) -> Result<()> {
+    fn write_memory(&self, part: StateExtent, file_tokens: Option<&[i32]>, out: &mut Writer) -> Result<()> {
         let Some(memory) = &self.memory else { return Ok(()) };
         let (scope, limits) = (self.scope(memory, part, file_tokens.is_some())?, self.limits());
         let mut stores = memory.claim()?;
@@ -195,10 +209,10 @@ impl Context {
         state::save(out, memory, &stores, scope, file_tokens.unwrap_or_default())
     }
 
-    fn scope(&self, memory: &Memory, part: Part, in_file: bool) -> Result<Scope> {
+    fn scope(&self, memory: &Memory, part: StateExtent, in_file: bool) -> Result<Scope> {
         Ok(Scope {
             sequence: part.sequence().map(|id| memory.index(id)).transpose()?,
-            partial: matches!(part, Part::Checkpoint(_)),
+            partial: matches!(part, StateExtent::Checkpoint(_)),
             in_file,
             transpose_values: !self.flash_attention,
             n_vocab: self.model.config.n_vocab,
@@ -209,11 +223,11 @@ impl Context {
     /// `None` if there is no memory.
     fn parse(
         &self,
-        part: Part,
+        part: StateExtent,
         in_file: bool,
         reader: &mut Reader<impl Read + Seek>,
     ) -> Result<Option<Image>> {
-        if let Part::Whole = part {
+        if let StateExtent::Whole = part {
             let (own, mut name) = (&self.model.config.architecture, [0; MAX_NAME_BYTES]);
             let name = name
                 .get_mut(..reader.u32()? as usize)

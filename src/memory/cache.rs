@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use super::cells::{Movement, PURPOSE, Selection};
-use super::layout::Layout;
+use super::layout::MemoryLayout;
 use super::ledger::Ledger;
 use super::sequences::{SequenceSet, sequence_index};
-use super::stores::Stores;
+use super::stores::{NewStore, Stores};
 use crate::error::Result;
 use crate::os::grow::Grow;
 
@@ -16,18 +16,18 @@ use crate::os::grow::Grow;
 /// Whatever changes the memory holds the stores from start to end, but the ledger only while no callback can run. So
 /// a callback may ask for positions during a decode, and gets an error rather than a deadlock if it tries a change.
 pub struct Memory {
-    layout: Layout,
+    layout: MemoryLayout,
     ledger: Mutex<Ledger>,
     stores: Mutex<Stores>,
 }
 
 impl Memory {
-    pub fn new(layout: Layout) -> Result<Self> {
-        let stores = Mutex::new(Stores::new(&layout)?);
+    pub fn new(layout: MemoryLayout, new_store: NewStore) -> Result<Self> {
+        let stores = Mutex::new(Stores::new(&layout, new_store)?);
         Ok(Self { ledger: Mutex::new(Ledger::new(&layout)), stores, layout })
     }
 
-    pub fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &MemoryLayout {
         &self.layout
     }
 

@@ -3,7 +3,7 @@
 use super::cells::Capacity;
 use super::recurrent::StateShape;
 use super::retention::HEAD;
-use super::shape::{CacheShape, CacheTypes, MemoryShape, PositionAxes};
+use super::shape::{CacheId, CacheShape, CacheTypes, MemoryShape, PositionAxes, WindowMask};
 use crate::error::Result;
 
 /// Context sizes are multiples of this.
@@ -15,17 +15,17 @@ const CHECKPOINTS: (usize, usize) = (4, 32);
 
 /// What a context asks of its memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
+pub struct MemorySettings {
     pub capacity: Capacity,
     pub types: CacheTypes,
-    /// The usual number of tokens in a pass.
-    pub pass_len: usize,
-    /// Whether windowed layers keep every token.
-    pub whole_window: bool,
+    /// The usual number of tokens in a ubatch.
+    pub n_ubatch: usize,
+    /// Whether SWA layers keep every token.
+    pub swa_full: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Window {
+pub struct SwaLayout {
     pub shape: CacheShape,
     /// A token sees those that are fewer than this many positions before it.
     pub width: usize,
@@ -33,7 +33,7 @@ pub struct Window {
     pub slack: Option<usize>,
 }
 
-impl Window {
+impl SwaLayout {
     /// The lowest position that a token at `position` sees.
     pub fn first_seen(&self, position: i32) -> i32 {
         reach_back(position, self.width)
@@ -62,46 +62,58 @@ pub(super) fn reach_back(position: i32, count: usize) -> i32 {
 }
 
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct MemoryLayout {
     pub capacity: Capacity,
     pub full: CacheShape,
-    pub window: Option<Window>,
+    pub swa: Option<SwaLayout>,
+    pub mask: Option<WindowMask>,
     pub recurrent: Option<StateShape>,
     pub position_axes: PositionAxes,
     pub full_layers_stay_causal: bool,
     /// The most earlier recurrent states that a sequence keeps.
     pub checkpoints: usize,
-    pass_len: usize,
+    n_ubatch: usize,
 }
 
-impl Layout {
-    pub fn new(shape: &MemoryShape, settings: Settings) -> Result<Self> {
-        let Settings { capacity, types, pass_len, whole_window } = settings;
-        let window = shape.window_cache(types)?.zip(shape.window).map(|(shape, width)| {
+impl MemoryLayout {
+    pub fn new(shape: &MemoryShape, settings: MemorySettings) -> Result<Self> {
+        let MemorySettings { mut capacity, types, n_ubatch, swa_full } = settings;
+        if !shape.has_kv() {
+            // A state of fixed size never fills up, so only the positions set a limit.
+            capacity.cells = i32::MAX as usize;
+        }
+        let swa_cache = shape.n_swa.map(|_| shape.cache(CacheId::Swa, types)).transpose()?;
+        let swa = swa_cache.zip(shape.n_swa).map(|(shape, width)| {
             // As upstream, a window that nearly fills the cache is kept whole.
-            let needed = width.saturating_mul(capacity.sequences_per_stream()).saturating_add(pass_len);
+            let needed = width.saturating_mul(capacity.sequences_per_stream()).saturating_add(n_ubatch);
             let is_smaller = needed.div_ceil(SIZE_STEP) < capacity.cells_per_sequence().div_ceil(SIZE_STEP);
-            Window { shape, width, slack: (is_smaller && !whole_window).then_some(pass_len) }
+            SwaLayout { shape, width, slack: (is_smaller && !swa_full).then_some(n_ubatch) }
         });
         let recurrent = StateShape::new(&shape.layers);
         let fitting = |state: &StateShape| CHECKPOINT_BYTES / state.bytes().max(1);
         Ok(Self {
             capacity,
-            full: shape.full_cache(types)?,
-            window,
+            full: shape.cache(CacheId::Full, types)?,
+            swa,
+            mask: shape.mask,
             checkpoints: recurrent
                 .as_ref()
                 .map_or(0, |state| fitting(state).clamp(CHECKPOINTS.0, CHECKPOINTS.1)),
             recurrent,
             position_axes: shape.position_axes,
             full_layers_stay_causal: shape.full_layers_stay_causal,
-            pass_len,
+            n_ubatch,
         })
     }
 
-    /// Whether windowed layers drop the tokens that have left the window.
+    /// A purely recurrent model has none.
+    pub fn has_kv(&self) -> bool {
+        self.full.cell_bytes() > 0 || self.swa.is_some()
+    }
+
+    /// Whether SWA layers drop the tokens that have left the window.
     pub fn trims_window(&self) -> bool {
-        self.window.as_ref().is_some_and(|window| window.slack.is_some())
+        self.swa.as_ref().is_some_and(|window| window.slack.is_some())
     }
 
     /// Whether tokens may have to be computed again, so that their inputs are worth keeping.
@@ -112,15 +124,15 @@ impl Layout {
     /// The bytes in use once each of some sequences has had a prompt of this many tokens.
     pub fn bytes_for(&self, sequences: usize, tokens: usize) -> usize {
         let cells = sequences.saturating_mul(tokens).min(self.capacity.cells);
-        let slots = self.window.as_ref().map_or(0, |window| window.slots(sequences).min(cells));
+        let slots = self.swa.as_ref().map_or(0, |window| window.slots(sequences).min(cells));
         let states =
-            sequences * (tokens.min(1) + tokens.div_ceil(self.pass_len.max(1)).min(self.checkpoints));
+            sequences * (tokens.min(1) + tokens.div_ceil(self.n_ubatch.max(1)).min(self.checkpoints));
         let recurrent = self.recurrent.as_ref().map_or(0, |state| states.saturating_mul(state.bytes()));
         self.cache_bytes(cells, slots).saturating_add(recurrent)
     }
 
     pub(super) fn cache_bytes(&self, cells: usize, slots: usize) -> usize {
-        let window = self.window.as_ref().map_or(0, |window| slots.saturating_mul(window.shape.cell_bytes()));
+        let window = self.swa.as_ref().map_or(0, |window| slots.saturating_mul(window.shape.cell_bytes()));
         cells.saturating_mul(self.full.cell_bytes()).saturating_add(window)
     }
 

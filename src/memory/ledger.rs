@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use super::cells::{ALL_POSITIONS, Cells, Movement, PURPOSE, Selection, Split};
-use super::layout::{Layout, Window};
+use super::layout::{MemoryLayout, SwaLayout};
 use super::recurrent::Recurrent;
 use super::retention::Retention;
-use super::stores::Reach;
+use super::shape::CacheId;
 use super::token::Sight;
 use super::undo::Undo;
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub struct Ledger {
     pub(super) recurrent: Option<Recurrent>,
     pub(super) retention: Option<Retention>,
     pub(super) undo: Undo,
-    window: Option<Window>,
+    swa: Option<SwaLayout>,
 }
 
 /// The tokens of a sequence that must be computed again before it can go on.
@@ -33,13 +33,13 @@ pub struct Backlog {
 }
 
 impl Ledger {
-    pub(super) fn new(layout: &Layout) -> Self {
+    pub(super) fn new(layout: &MemoryLayout) -> Self {
         Self {
-            cells: Cells::new(layout.capacity, layout.window.is_some()),
+            cells: Cells::new(layout.capacity, layout.swa.is_some()),
             recurrent: Recurrent::new(layout),
             retention: None,
             undo: Undo::default(),
-            window: layout.window.clone(),
+            swa: layout.swa.clone(),
         }
     }
 
@@ -59,11 +59,9 @@ impl Ledger {
         Some(cells.token(sequence, first).map_or(highest, |token| token.position()))
     }
 
-    /// The index of the first token of a sequence that a windowed layer sees from a position.
+    /// The index of the first token of a sequence that an SWA layer sees from a position.
     fn first_seen(&self, sequence: usize, position: i32) -> usize {
-        self.window
-            .as_ref()
-            .map_or(0, |window| self.cells.count_before(sequence, window.first_seen(position)))
+        self.swa.as_ref().map_or(0, |window| self.cells.count_before(sequence, window.first_seen(position)))
     }
 
     /// What must be done before a sequence can take a token at position `next`.
@@ -128,8 +126,8 @@ impl Ledger {
     }
 
     /// Notes that the keys of a store owe no rotation any more.
-    pub fn forget_shifts(&mut self, reach: Reach) {
-        self.cells.forget_shifts(reach);
+    pub fn forget_shifts(&mut self, cache: CacheId) {
+        self.cells.forget_shifts(cache);
     }
 
     /// For when tokens have been taken off the ends of sequences.
@@ -147,7 +145,7 @@ impl Ledger {
         if let Some(retention) = &mut self.retention {
             retention.truncate(sequence, last);
         }
-        if let Some((window, last)) = self.window.as_ref().zip(last) {
+        if let Some((window, last)) = self.swa.as_ref().zip(last) {
             let first = cells.count_before(sequence, window.first_kept(last));
             cells.revive(sequence, first..cells.window_start(sequence));
         }

@@ -21,13 +21,16 @@ mod visibility;
 
 pub use cache::Memory;
 pub use cells::{ALL_POSITIONS, Capacity, Cells, Movement};
-pub use layout::{Layout, SIZE_STEP, Settings, Window};
+pub use layout::{MemoryLayout, MemorySettings, SIZE_STEP, SwaLayout};
 pub use ledger::{Backlog, Ledger};
-pub use placement::{Origin, Placement, Step, Views};
-pub use recurrent::{CHECKPOINT_SPACING, Role, StateShape};
+pub use placement::{Placement, Step, StepOrigin};
+pub use recurrent::{CHECKPOINT_SPACING, SnapshotRole, StatePart, StateShape};
 pub use sequences::{MAX_SEQUENCES, SequenceSet, sequence_index};
-pub use shape::{CacheShape, CacheTypes, Heads, LayerMemory, LayerShape, MemoryShape, PositionAxes, Side};
+pub use shape::{
+    CacheId, CacheShape, CacheTypes, Heads, LayerMemory, LayerShape, MemoryShape, PositionAxes, Side,
+    StateSize, WindowMask,
+};
 pub use store::{KvStore, NO_CELL};
-pub use stores::{Reach, Stores};
+pub use stores::{NewStore, Stores};
 pub use token::{Content, Position, Sight, Token, text_position};
-pub use view::{CacheView, RecurrentView, RunState, Stage, Visibility};
+pub use view::{CacheView, RecurrentView, RunStage, RunState, Views, Visibility};

@@ -1,13 +1,13 @@
-//! Finds the tokens of a pass their places in the memory.
+//! Finds the tokens of a ubatch their places in the memory.
 
 use super::SequenceSet;
-use super::layout::{Layout, Window};
+use super::layout::{MemoryLayout, SwaLayout};
 use super::ledger::Ledger;
-use super::recurrent::{Recurrent, Role, Snapshot};
+use super::recurrent::{Recurrent, Snapshot, SnapshotRole};
 use super::store::NO_CELL;
 use super::stores::Stores;
 use super::token::Token;
-use super::view::{CacheView, Checkpoint, RecurrentView, Run};
+use super::view::{CacheView, Checkpoint, RecurrentView, SequenceRun, Views};
 use super::visibility::Sights;
 use crate::error::Result;
 
@@ -16,13 +16,13 @@ use crate::error::Result;
 pub struct Step {
     /// A replayed one has one owner: the sequence that needs it.
     pub token: Token,
-    pub origin: Origin,
+    pub origin: StepOrigin,
     /// Asks for a checkpoint of the recurrent state before this token.
-    pub checkpoint: Option<Role>,
+    pub checkpoint: Option<SnapshotRole>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum StepOrigin {
     /// A new token, and its index in its batch.
     Batch(usize),
     /// A token that the memory has, its index in its sequence, and how many tokens there it can have seen.
@@ -36,7 +36,7 @@ impl Step {
 
     /// Its index in the batch, unless it is replayed.
     pub fn entry(&self) -> Option<usize> {
-        if let Origin::Batch(index) = self.origin { Some(index) } else { None }
+        if let StepOrigin::Batch(index) = self.origin { Some(index) } else { None }
     }
 
     pub fn is_replay(&self) -> bool {
@@ -44,21 +44,15 @@ impl Step {
     }
 }
 
-pub struct Views<'a> {
-    pub full: CacheView<'a>,
-    pub window: Option<CacheView<'a>>,
-    pub recurrent: Option<RecurrentView<'a>>,
-}
-
-/// Of one pass. Holds scratch space, so that a pass allocates nothing once one as large has run.
+/// Of one ubatch. Holds scratch space, so that a ubatch allocates nothing once one as large has run.
 #[derive(Default)]
 pub struct Placement {
     /// Where each token's keys and values go in the two stores.
     cells: Vec<u32>,
     slots: Vec<u32>,
     sights: Sights,
-    runs: Vec<Run>,
-    /// The first and the last position of each sequence in the pass.
+    runs: Vec<SequenceRun>,
+    /// The first and the last position of each sequence in the ubatch.
     reaches: Vec<Option<(i32, i32)>>,
 }
 
@@ -68,7 +62,7 @@ impl Placement {
     pub fn place(
         &mut self,
         steps: &[Step],
-        layout: &Layout,
+        layout: &MemoryLayout,
         ledger: &mut Ledger,
         stores: &mut Stores,
     ) -> Result<()> {
@@ -76,7 +70,7 @@ impl Placement {
         self.slots.clear();
         let sequences = steps.iter().fold(SequenceSet::default(), |all, step| all.union(step.token.owners));
         ledger.cells.make_room(steps.len(), sequences)?;
-        if let Some(window) = layout.window.as_ref().filter(|window| window.slack.is_some()) {
+        if let Some(window) = layout.swa.as_ref().filter(|window| window.slack.is_some()) {
             self.evict(steps, sequences, window, ledger);
         }
         let Ledger { cells, recurrent, retention, .. } = ledger;
@@ -84,11 +78,11 @@ impl Placement {
             let list = cells.sequence(step.sequence());
             let len = list.len();
             let (index, previous, cell) = match step.origin {
-                Origin::Batch(_) => (len, list.last().copied(), cells.append(step.token.clone())),
-                Origin::Replay { index, .. } => (index, list[..index].last().copied(), list[index]),
+                StepOrigin::Batch(_) => (len, list.last().copied(), cells.append(step.token.clone())),
+                StepOrigin::Replay { index, .. } => (index, list[..index].last().copied(), list[index]),
             };
             self.cells.push(if step.is_replay() { NO_CELL } else { cell });
-            if layout.window.is_some() {
+            if layout.swa.is_some() {
                 self.slots.push(cells.hold(cell, step.token.owners, previous).unwrap_or(NO_CELL));
             }
             if let Some(retention) = retention {
@@ -100,7 +94,10 @@ impl Placement {
             }
         }
         stores.commit(cells, |_| 0)?;
-        self.sights.list(steps, sequences, layout, cells)?;
+        if layout.has_kv() {
+            self.sights.list(steps, sequences, layout, cells)?;
+            layout.mask.map_or(Ok(()), |mask| self.sights.narrow(mask, &self.cells))?;
+        }
         recurrent.as_mut().map_or(Ok(()), |recurrent| self.start_runs(steps, recurrent))
     }
 
@@ -109,23 +106,26 @@ impl Placement {
         self.cells.iter().copied().filter(|&cell| cell != NO_CELL)
     }
 
-    pub fn views<'a>(&'a mut self, layout: &'a Layout, stores: &'a mut Stores) -> Views<'a> {
+    pub fn views<'a>(&'a mut self, layout: &'a MemoryLayout, stores: &'a mut Stores) -> Views<'a> {
         let Self { cells, slots, sights, runs, .. } = self;
+        let full =
+            CacheView { store: &mut *stores.full, cells, visible: &sights.full, masked: &sights.masked };
+        let swa = stores.swa.as_mut().map(|store| CacheView {
+            store: &mut **store,
+            cells: slots,
+            visible: &sights.swa,
+            masked: &[],
+        });
         Views {
-            full: CacheView { store: &mut stores.full, cells, visible: &sights.full },
-            window: stores.window.as_mut().map(|store| CacheView {
-                store,
-                cells: slots,
-                visible: &sights.window,
-            }),
+            caches: [Some(full), swa],
             recurrent: layout.recurrent.as_ref().map(|shape| RecurrentView { shape, runs }),
         }
     }
 
-    /// Hands the states of a pass that has been computed to their sequences.
+    /// Hands the states of a ubatch that has been computed to their sequences.
     pub fn finish(&mut self, ledger: &mut Ledger) {
         let Ledger { cells, recurrent: Some(recurrent), .. } = ledger else { return };
-        for Run { tokens, owners, reaches, state, checkpoints } in self.runs.drain(..) {
+        for SequenceRun { tokens, owners, reaches, state, checkpoints } in self.runs.drain(..) {
             for owner in owners.iter() {
                 let len = reaches.unwrap_or(cells.sequence(owner).len());
                 for Checkpoint { before, role, state } in checkpoints.iter().flatten() {
@@ -134,18 +134,18 @@ impl Placement {
                         recurrent.push(owner, Snapshot { len, role: *role, state: state.clone() });
                     }
                 }
-                recurrent.push(owner, Snapshot { len, role: Role::Latest, state: state.clone() });
+                recurrent.push(owner, Snapshot { len, role: SnapshotRole::Latest, state: state.clone() });
             }
         }
     }
 
-    /// Drops the half-changed states of a pass that has failed.
+    /// Drops the half-changed states of a ubatch that has failed.
     pub fn abandon(&mut self) {
         self.runs.clear();
     }
 
-    /// Makes room in the windows before the pass fills it.
-    fn evict(&mut self, steps: &[Step], sequences: SequenceSet, window: &Window, ledger: &mut Ledger) {
+    /// Makes room in the windows before the ubatch fills it.
+    fn evict(&mut self, steps: &[Step], sequences: SequenceSet, window: &SwaLayout, ledger: &mut Ledger) {
         self.reaches.clear();
         self.reaches.resize(ledger.cells.capacity().sequence_ids(), None);
         for Step { token, .. } in steps {
@@ -166,9 +166,9 @@ impl Placement {
             let (lineage, reached) = (recurrent.lineage(sequence), recurrent.lineage(sequence).reached());
             let asked =
                 || steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.checkpoint?)));
-            let fork = asked().find(|&(_, role)| role == Role::Fork);
-            let due = (fork.is_none() && lineage.is_due(reached)).then_some((0, Role::Checkpoint));
-            let wanted = [fork, asked().rfind(|&(_, role)| role != Role::Fork).or(due)]
+            let fork = asked().find(|&(_, role)| role == SnapshotRole::Fork);
+            let due = (fork.is_none() && lineage.is_due(reached)).then_some((0, SnapshotRole::Checkpoint));
+            let wanted = [fork, asked().rfind(|&(_, role)| role != SnapshotRole::Fork).or(due)]
                 .map(|wanted| wanted.filter(|&(index, _)| !lineage.has_checkpoint_at(reached + index)));
 
             let state = recurrent.resume(sequence)?;
@@ -179,7 +179,13 @@ impl Placement {
             });
             let reaches = steps[steps.len() - 1].is_replay().then_some(reached + steps.len());
             start = tokens.end;
-            self.runs.push(Run { tokens, owners: steps[0].token.owners, reaches, state, checkpoints });
+            self.runs.push(SequenceRun {
+                tokens,
+                owners: steps[0].token.owners,
+                reaches,
+                state,
+                checkpoints,
+            });
         }
         Ok(())
     }

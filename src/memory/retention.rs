@@ -5,7 +5,7 @@
 //! or a prompt parted from the one before.
 
 use super::cells::Cells;
-use super::layout::{Layout, Window};
+use super::layout::{MemoryLayout, SwaLayout};
 use super::ledger::Ledger;
 use super::sequences::SequenceSet;
 
@@ -15,7 +15,7 @@ pub const HEAD: usize = 1024;
 pub const MAX_MARKS: usize = 9;
 
 pub struct Retention {
-    window: Window,
+    swa: SwaLayout,
     /// By sequence.
     marks: Vec<Marks>,
     /// The sequences that may keep slots.
@@ -98,8 +98,7 @@ impl Retention {
 
     /// Has a sequence keep the slots of its marks and of its first `head` tokens, and no others.
     fn keep(&mut self, cells: &mut Cells, sequence: usize, head: usize) {
-        let seen_from =
-            |&position: &i32| cells.span(sequence, self.window.first_seen(position)..position + 1);
+        let seen_from = |&position: &i32| cells.span(sequence, self.swa.first_seen(position)..position + 1);
         let windows: Vec<_> = self.marks[sequence].positions.iter().map(seen_from).collect();
         for index in 0..cells.sequence(sequence).len() {
             let is_wanted = index < head || windows.iter().any(|tokens| tokens.contains(&index));
@@ -112,16 +111,16 @@ impl Retention {
 
 impl Ledger {
     /// Slots are kept only once the host has shown that it goes back. A recurrent state would have to go back too.
-    pub(super) fn start_retention(&mut self, layout: &Layout) {
+    pub(super) fn start_retention(&mut self, layout: &MemoryLayout) {
         if self.retention.is_none() && layout.trims_window() && layout.recurrent.is_none() {
             let marks = vec![Marks::default(); layout.capacity.sequence_ids()];
             let keepers = SequenceSet::default();
-            self.retention = layout.window.clone().map(|window| Retention { window, marks, keepers });
+            self.retention = layout.swa.clone().map(|swa| Retention { swa, marks, keepers });
         }
     }
 
     /// Kept slots only borrow memory that the context is sized for and does not use yet.
-    pub fn is_over_budget(&self, layout: &Layout) -> bool {
+    pub fn is_over_budget(&self, layout: &MemoryLayout) -> bool {
         self.retention.is_some()
             && layout.cache_bytes(self.cells.used(), self.cells.used_slots()) > layout.full_bytes()
     }

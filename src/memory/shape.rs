@@ -11,10 +11,11 @@ const ROTATION_STEP: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemoryShape {
     pub layers: Vec<LayerMemory>,
-    /// A token in a windowed layer sees the tokens that are fewer than this many positions before it.
-    pub window: Option<usize>,
+    /// A token in an SWA layer sees the tokens that are fewer than this many positions before it.
+    pub n_swa: Option<usize>,
+    pub mask: Option<WindowMask>,
     pub position_axes: PositionAxes,
-    /// Whether switching the causal mask off affects only the windowed layers.
+    /// Whether switching the causal mask off affects only the SWA layers.
     pub full_layers_stay_causal: bool,
 }
 
@@ -26,19 +27,49 @@ pub enum PositionAxes {
     Four,
 }
 
+/// A sliding window over the cache of the whole context: how many tokens a token sees on either side of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LayerMemory {
-    /// It keeps nothing, or reads the cache of an earlier layer.
-    None,
-    Attention {
-        heads: Heads,
-        windowed: bool,
-    },
-    /// The floats of one sequence: the latest inputs of a convolution, and a state that sums up all before.
-    Recurrent {
-        conv: usize,
-        state: usize,
-    },
+pub struct WindowMask {
+    pub behind: usize,
+    pub ahead: usize,
+}
+
+/// A memory's KV caches. Each has a store of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheId {
+    /// Of the layers that see the whole context.
+    Full,
+    Swa,
+}
+
+impl CacheId {
+    pub const ALL: [Self; 2] = [Self::Full, Self::Swa];
+}
+
+/// By default a layer keeps nothing, as when it reads the cache of an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LayerMemory {
+    pub kv: Option<(CacheId, Heads)>,
+    pub state: Option<StateSize>,
+}
+
+impl LayerMemory {
+    pub fn attention(cache: CacheId, heads: Heads) -> Self {
+        Self { kv: Some((cache, heads)), state: None }
+    }
+
+    pub fn recurrent(size: StateSize) -> Self {
+        Self { kv: None, state: Some(size) }
+    }
+}
+
+/// The floats that a recurrent layer keeps of one sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StateSize {
+    /// The latest inputs of a convolution.
+    pub conv: usize,
+    /// What sums up all tokens so far.
+    pub scan: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,8 +77,8 @@ pub struct Heads {
     pub n_head_kv: usize,
     pub dim_k: usize,
     pub dim_v: usize,
-    /// Only keys are stored, and a value is the first `dim_v` elements of its key.
-    pub latent: bool,
+    /// MLA: only keys are stored, and a value is the first `dim_v` elements of its key.
+    pub mla: bool,
 }
 
 /// How a context wants keys and values stored.
@@ -72,25 +103,20 @@ pub enum Side {
 impl MemoryShape {
     /// Attention over the whole context in every layer.
     pub fn uniform(n_layer: usize, heads: Heads) -> Self {
-        Self { layers: vec![LayerMemory::Attention { heads, windowed: false }; n_layer], ..Self::default() }
+        Self { layers: vec![LayerMemory::attention(CacheId::Full, heads); n_layer], ..Self::default() }
     }
 
-    /// The cache of the layers that see the whole context.
-    pub fn full_cache(&self, types: CacheTypes) -> Result<CacheShape> {
-        self.cache(types, false)
+    pub fn cache(&self, id: CacheId, types: CacheTypes) -> Result<CacheShape> {
+        let own = |layer: &LayerMemory| layer.kv.filter(|&(cache, _)| cache == id).map(|(_, heads)| heads);
+        CacheShape::new(self.layers.iter().map(own).collect(), types)
     }
 
-    /// The cache of the windowed layers, if the model has a window.
-    pub fn window_cache(&self, types: CacheTypes) -> Result<Option<CacheShape>> {
-        self.window.map(|_| self.cache(types, true)).transpose()
+    pub fn has_kv(&self) -> bool {
+        self.layers.iter().any(|layer| layer.kv.is_some())
     }
 
-    fn cache(&self, types: CacheTypes, of_window: bool) -> Result<CacheShape> {
-        let heads = self.layers.iter().map(|layer| match *layer {
-            LayerMemory::Attention { heads, windowed } if windowed == of_window => Some(heads),
-            _ => None,
-        });
-        CacheShape::new(heads.collect(), types)
+    pub fn has_states(&self) -> bool {
+        self.layers.iter().any(|layer| layer.state.is_some())
     }
 }
 
@@ -119,11 +145,11 @@ impl CacheShape {
         };
         let rotations = [
             rotated(types.key, |heads| Some(heads.dim_k)).map(|dim| 1 << dim.trailing_zeros()),
-            rotated(types.value, |heads| (!heads.latent).then_some(heads.dim_v)).map(|_| ROTATION_STEP),
+            rotated(types.value, |heads| (!heads.mla).then_some(heads.dim_v)).map(|_| ROTATION_STEP),
         ];
         let mut cell_bytes = 0_usize;
         let mut place = |heads: Heads| {
-            let rotations = if heads.latent { [None; 2] } else { rotations };
+            let rotations = if heads.mla { [None; 2] } else { rotations };
             let layer = LayerShape { heads, types, rotations, offset: cell_bytes };
             cell_bytes = cell_bytes.saturating_add(layer.checked_bytes()?);
             Ok(layer)
@@ -141,12 +167,17 @@ impl CacheShape {
         *self.layers.get(layer)?
     }
 
+    /// Of a layer that must be in this cache.
+    pub fn of_layer(&self, layer: usize) -> LayerShape {
+        self.layer(layer).expect("a layer of this cache")
+    }
+
     /// The layers of this cache, each with its number in the model.
     pub fn layers(&self) -> impl Iterator<Item = (usize, LayerShape)> {
         self.layers.iter().enumerate().filter_map(|(number, layer)| Some((number, (*layer)?)))
     }
 
-    /// The rotation that a saved state names. Upstream names one for latent keys too, but does not apply it.
+    /// The rotation that a saved state names. Upstream names one for the keys of MLA too, but does not apply it.
     pub(super) fn nominal_rotation(&self, side: Side) -> Option<usize> {
         self.rotations[side as usize]
     }
@@ -169,10 +200,10 @@ pub struct LayerShape {
 impl LayerShape {
     /// The sides that are stored.
     pub fn sides(&self) -> &'static [Side] {
-        if self.heads.latent { &[Side::Key] } else { &[Side::Key, Side::Value] }
+        if self.heads.mla { &[Side::Key] } else { &[Side::Key, Side::Value] }
     }
 
-    /// The type and length of one head's row. For the values of a latent layer that is the key's row.
+    /// The type and length of one head's row. For the values of an MLA layer that is the key's row.
     pub fn head(&self, side: Side) -> (TensorType, usize) {
         match self.stored(side) {
             Side::Key => (self.types.key, self.heads.dim_k),
@@ -196,13 +227,13 @@ impl LayerShape {
     }
 
     /// The bytes that a cell has before this head.
-    pub(super) fn head_offset(&self, side: Side, head: usize) -> usize {
+    pub fn head_offset(&self, side: Side, head: usize) -> usize {
         let keys = if self.stored(side) == Side::Value { self.row_bytes(Side::Key) } else { 0 };
         self.offset + keys + head * self.head_bytes(side)
     }
 
     fn stored(&self, side: Side) -> Side {
-        if self.heads.latent { Side::Key } else { side }
+        if self.heads.mla { Side::Key } else { side }
     }
 
     /// Of one cell, once the types are known to fit the heads.

@@ -1,167 +1,29 @@
-//! The bytes of a KV cache. Which token a cell holds is not known here.
-//!
-//! Cells lie in chunks, as `[chunk][layer][side][head][cell]`. So memory grows from one end as cells fill, and a
-//! head still reads runs of neighbouring rows.
+//! What a back end keeps a KV cache in. Which token a cell holds is not known there.
 
-use std::ops::Range;
-
-use super::shape::{CacheShape, LayerShape, Side};
-use crate::error::{Error, Result};
-use crate::kernels::{CHUNK_CELLS, HeadRows};
-use crate::os::pages::Pages;
-
-const PURPOSE: &str = "the KV cache";
+use super::shape::{CacheShape, Side};
+use crate::error::Result;
+use crate::kernels::HeadRows;
 
 /// The cell of a token whose keys and values are not to be stored.
 pub const NO_CELL: u32 = u32::MAX;
 
-/// Unused cells at the end that keep their memory, so that a tail which comes and goes costs no page faults.
-const SPARE_CELLS: usize = 256;
+/// Layers go by their number in the model. A row is `row_bytes(side)` long: every head in turn, as upstream saves it.
+pub trait KvStore: Send + Sync {
+    fn shape(&self) -> &CacheShape;
 
-/// Layers go by their number in the model.
-pub struct KvStore {
-    shape: CacheShape,
-    n_cells: usize,
-    /// The chunks that have their memory.
-    committed: usize,
-    pages: Pages,
-}
+    fn read_row(&self, layer: usize, side: Side, cell: u32, row: &mut [u8]);
 
-impl KvStore {
-    /// Reserves addresses. Pages are committed as cells fill.
-    pub fn new(shape: CacheShape, n_cells: usize) -> Result<Self> {
-        let bytes = n_cells.max(1).next_multiple_of(CHUNK_CELLS).checked_mul(shape.cell_bytes());
-        let bytes = bytes.ok_or_else(|| Error::out_of_memory(usize::MAX, PURPOSE))?;
-        Ok(Self { shape, n_cells, committed: 0, pages: Pages::reserve(bytes, PURPOSE)? })
-    }
+    /// Does nothing for [`NO_CELL`].
+    fn write_row(&mut self, layer: usize, side: Side, cell: u32, row: &[u8]);
 
-    pub fn shape(&self) -> &CacheShape {
-        &self.shape
-    }
+    fn copy_cell(&mut self, from: u32, to: u32);
 
-    /// The heads, types and rotations of a layer, which must be in this cache.
-    pub fn layer(&self, layer: usize) -> LayerShape {
-        self.shape.layer(layer).expect("a layer of this cache")
-    }
-
-    pub fn n_cells(&self) -> usize {
-        self.n_cells
-    }
-
-    /// Copies out `row_bytes(side)` bytes: every head in turn, as upstream lays a row out.
-    pub fn read_row(&self, layer: usize, side: Side, cell: u32, row: &mut [u8]) {
-        let layer = self.layer(layer);
-        for (head, place) in row.chunks_exact_mut(layer.head_bytes(side)).zip(self.places(layer, side, cell))
-        {
-            head.copy_from_slice(&self.pages[place]);
-        }
-    }
-
-    pub fn write_row(&mut self, layer: usize, side: Side, cell: u32, row: &[u8]) {
-        if cell == NO_CELL {
-            return;
-        }
-        let layer = self.layer(layer);
-        for (head, place) in row.chunks_exact(layer.head_bytes(side)).zip(self.places(layer, side, cell)) {
-            self.pages[place].copy_from_slice(head);
-        }
-    }
-
-    pub fn copy_cell(&mut self, from: u32, to: u32) {
-        for (_, layer) in self.shape.layers() {
-            for &side in layer.sides() {
-                for (from, to) in self.places(layer, side, from).zip(self.places(layer, side, to)) {
-                    self.pages.copy_within(from, to.start);
-                }
-            }
-        }
-    }
-
-    /// Takes the memory for the cells before `end`, or fails if the system has too little.
-    pub fn commit(&mut self, end: usize) -> Result<()> {
-        let (chunks, bytes) = (end.min(self.n_cells).div_ceil(CHUNK_CELLS), self.chunk_bytes());
-        if chunks > self.committed {
-            self.pages.commit(self.committed * bytes..chunks * bytes, PURPOSE)?;
-            self.committed = chunks;
-        }
-        Ok(())
-    }
+    /// Takes the memory for the cells before `end`, or fails if there is too little.
+    fn commit(&mut self, end: usize) -> Result<()>;
 
     /// Gives back the memory of the cells from `end` on, if that is all of it or more than a little.
-    pub fn trim(&mut self, end: usize) {
-        let (chunks, spare) =
-            (end.div_ceil(CHUNK_CELLS), if end == 0 { 0 } else { SPARE_CELLS / CHUNK_CELLS });
-        if self.committed > chunks + spare {
-            self.pages.release_from(chunks * self.chunk_bytes());
-            self.committed = chunks;
-        }
-    }
+    fn trim(&mut self, end: usize);
 
-    /// One head's rows in every cell. The values of a latent layer are its keys' rows, whole.
-    pub fn head_rows(&self, layer: usize, side: Side, head: usize) -> HeadRows<'_> {
-        let layer = self.layer(layer);
-        let (ty, dim) = layer.head(side);
-        let bytes = &self.pages[CHUNK_CELLS * layer.head_offset(side, head)..];
-        HeadRows { ty, dim, bytes, chunk_stride: self.chunk_bytes() }
-    }
-
-    fn chunk_bytes(&self) -> usize {
-        CHUNK_CELLS * self.shape.cell_bytes()
-    }
-
-    /// Where each head of a row lies.
-    fn places(&self, layer: LayerShape, side: Side, cell: u32) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (chunk, within) = (cell as usize / CHUNK_CELLS, cell as usize % CHUNK_CELLS);
-        let len = layer.head_bytes(side);
-        let first = chunk * self.chunk_bytes() + CHUNK_CELLS * layer.head_offset(side, 0) + within * len;
-        (0..layer.heads.n_head_kv)
-            .map(move |head| first + head * CHUNK_CELLS * len)
-            .map(move |start| start..start + len)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::memory::{CacheTypes, Heads, LayerMemory, MemoryShape};
-    use crate::quant::TensorType;
-
-    const TYPES: CacheTypes = CacheTypes { key: TensorType::Q8_0, value: TensorType::F16, rotate: true };
-    const HEADS: Heads = Heads { n_head_kv: 3, dim_k: 64, dim_v: 32, latent: false };
-
-    #[test]
-    fn rows_do_not_overlap_and_copies_are_whole() {
-        let attention = |heads| LayerMemory::Attention { heads, windowed: false };
-        let latent = Heads { n_head_kv: 1, dim_k: 96, dim_v: 64, latent: true };
-        let layers = vec![attention(HEADS), LayerMemory::None, attention(latent), attention(HEADS)];
-        let shape = MemoryShape { layers, ..MemoryShape::default() }.full_cache(TYPES).unwrap();
-        assert_eq!(shape.cell_bytes(), 2 * 3 * (68 + 64) + 102);
-
-        let mut store = KvStore::new(shape.clone(), 71).unwrap();
-        let row = |layer: usize, side: Side, cell: u32| -> Vec<u8> {
-            (0..shape.layer(layer).unwrap().row_bytes(side))
-                .map(|at| (at + 3 * cell as usize + 101 * layer + 50 * side as usize) as u8)
-                .collect()
-        };
-        let rows = || {
-            shape.layers().flat_map(|(number, layer)| layer.sides().iter().map(move |&side| (number, side)))
-        };
-        for cell in 0..70 {
-            rows().for_each(|(layer, side)| store.write_row(layer, side, cell, &row(layer, side, cell)));
-        }
-        store.copy_cell(5, 70);
-        for (cell, origin) in (0..70).map(|cell| (cell, cell)).chain([(70, 5)]) {
-            for (layer, side) in rows() {
-                let mut read = vec![0; store.layer(layer).row_bytes(side)];
-                store.read_row(layer, side, cell, &mut read);
-                assert_eq!(read, row(layer, side, origin));
-            }
-        }
-    }
-
-    #[test]
-    fn a_type_that_does_not_fit_the_heads_is_refused() {
-        let error = MemoryShape::uniform(1, Heads { dim_k: 48, ..HEADS }).full_cache(TYPES).unwrap_err();
-        assert!(error.to_string().contains("multiple of 32"), "{error}");
-    }
+    /// One head's rows in every cell, if they lie in the host's memory. MLA's values are its keys' rows, whole.
+    fn host_rows(&self, layer: usize, side: Side, head: usize) -> Option<HeadRows<'_>>;
 }

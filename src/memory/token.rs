@@ -1,9 +1,9 @@
 //! What the memory knows of a token besides its keys and values: enough to compute it again.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use super::sequences::SequenceSet;
+use crate::adapter::Adapters;
 
 /// A token's place on each axis: time, row, column and a spare.
 pub type Position = [i32; 4];
@@ -20,8 +20,8 @@ pub struct Token {
     pub owners: SequenceSet,
     pub content: Content,
     pub sight: Sight,
-    /// The adapters that it was computed with, if they were recorded. The memory only keeps them.
-    pub adapters: Option<Arc<dyn Any + Send + Sync>>,
+    /// The adapters that it was computed with, if they were recorded.
+    pub adapters: Option<Arc<Adapters>>,
 }
 
 impl Token {

@@ -21,11 +21,11 @@ struct Start {
 }
 
 impl Ledger {
-    /// One pass changes a recurrent state in place, and can fall back on the last checkpoint. Several may thin that out.
-    pub fn begin_batch(&mut self, sequences: SequenceSet, passes: usize) {
+    /// One ubatch changes a recurrent state in place, and can fall back on the last checkpoint. Several may thin that out.
+    pub fn begin_batch(&mut self, sequences: SequenceSet, ubatches: usize) {
         // In case the last one panicked.
         self.end_batch();
-        let recurrent = self.recurrent.as_ref().filter(|_| passes > 1);
+        let recurrent = self.recurrent.as_ref().filter(|_| ubatches > 1);
         self.undo.starts.extend(sequences.iter().map(|sequence| Start {
             sequence,
             len: self.cells.sequence(sequence).len(),

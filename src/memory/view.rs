@@ -1,10 +1,11 @@
-//! What one pass gets of the memory.
+//! What one ubatch gets of the memory.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::recurrent::{Role, State, StateShape};
+use super::recurrent::{RecurrentState, SnapshotRole, StatePart, StateShape};
 use super::sequences::SequenceSet;
+use super::shape::CacheId;
 use super::store::KvStore;
 use crate::error::Result;
 use crate::kernels::Span;
@@ -22,19 +23,49 @@ pub struct Visibility {
 }
 
 pub struct CacheView<'a> {
-    pub store: &'a mut KvStore,
+    pub store: &'a mut dyn KvStore,
     /// Where each token's key and value go; [`super::NO_CELL`] if they are there already.
     pub cells: &'a [u32],
     pub visible: &'a Visibility,
+    /// In place of the visible spans, for the layers under the memory's mask.
+    pub masked: &'a [Span],
 }
 
-/// Consecutive tokens of a pass that continue one sequence, and that sequence's state.
-pub(super) struct Run {
+/// Has only the parts that the memory has.
+#[derive(Default)]
+pub struct Views<'a> {
+    /// By [`CacheId`].
+    pub(super) caches: [Option<CacheView<'a>>; 2],
+    pub(super) recurrent: Option<RecurrentView<'a>>,
+}
+
+impl<'a> Views<'a> {
+    /// Some cells of one cache, for work that attends to nothing.
+    pub fn of_cells(id: CacheId, store: &'a mut dyn KvStore, cells: &'a [u32]) -> Self {
+        static NOTHING: Visibility = Visibility { cells: Vec::new(), spans: Vec::new() };
+        let mut views = Self::default();
+        views.caches[id as usize] = Some(CacheView { store, cells, visible: &NOTHING, masked: &[] });
+        views
+    }
+
+    pub fn cache(&mut self, id: CacheId) -> Result<&mut CacheView<'a>> {
+        self.caches[id as usize]
+            .as_mut()
+            .ok_or_else(|| unsupported!("attention cannot run without its KV cache"))
+    }
+
+    pub fn states(&mut self) -> Result<&mut RecurrentView<'a>> {
+        self.recurrent.as_mut().ok_or_else(|| unsupported!("a recurrent layer cannot run without its state"))
+    }
+}
+
+/// Consecutive tokens of a ubatch that continue one sequence, and that sequence's state.
+pub(super) struct SequenceRun {
     pub tokens: Range<usize>,
     pub owners: SequenceSet,
     /// The length of a sequence that is being caught up with, after these tokens. Others are at their end.
     pub reaches: Option<usize>,
-    pub state: Arc<State>,
+    pub state: Arc<RecurrentState>,
     /// In the order of their tokens.
     pub checkpoints: [Option<Checkpoint>; RUN_CHECKPOINTS],
 }
@@ -42,11 +73,11 @@ pub(super) struct Run {
 /// Receives a run's state as it is before one of its tokens.
 pub(super) struct Checkpoint {
     pub before: usize,
-    pub role: Role,
-    pub state: Arc<State>,
+    pub role: SnapshotRole,
+    pub state: Arc<RecurrentState>,
 }
 
-impl Run {
+impl SequenceRun {
     /// The tokens up to the checkpoint with this index, or after the last.
     fn stage(&self, index: usize) -> Range<usize> {
         let start =
@@ -59,32 +90,36 @@ impl Run {
     }
 }
 
-/// The runs of a pass: in order, and together all its tokens.
+/// The runs of a ubatch: in order, and together all its tokens.
 pub struct RecurrentView<'a> {
     pub(super) shape: &'a StateShape,
-    pub(super) runs: &'a mut [Run],
+    pub(super) runs: &'a mut [SequenceRun],
 }
 
-/// What one layer keeps of a run's sequence, to be updated in place. Both slices start on a cache line, and are
+/// One part of what a layer keeps of a run's sequence, to be updated in place. It starts on a cache line, and is
 /// zeros for a new sequence.
 pub struct RunState<'a> {
     pub tokens: Range<usize>,
-    pub conv: &'a mut [f32],
     pub state: &'a mut [f32],
 }
 
 impl RecurrentView<'_> {
-    /// Has `advance` take the states of a recurrent layer through the tokens of the pass. It is called again after
+    /// Has `advance` take one part of a recurrent layer's states through the tokens of the ubatch. It is called again after
     /// each checkpoint that is taken on the way, and gets each token once.
-    pub fn update(&mut self, layer: usize, mut advance: impl FnMut(Stage) -> Result<()>) -> Result<()> {
-        let shape = self.shape;
+    pub fn update(
+        &mut self,
+        layer: usize,
+        part: StatePart,
+        mut advance: impl FnMut(RunStage) -> Result<()>,
+    ) -> Result<()> {
+        let floats = self.shape.floats(layer, part);
         for index in 0..=RUN_CHECKPOINTS {
             if self.runs.iter().any(|run| !run.stage(index).is_empty()) {
-                advance(Stage { shape, layer, index, runs: self.runs })?;
+                advance(RunStage { floats: floats.clone(), index, runs: self.runs })?;
             }
-            for Run { state, checkpoints, .. } in self.runs.iter_mut() {
+            for SequenceRun { state, checkpoints, .. } in self.runs.iter_mut() {
                 if let Some(Some(checkpoint)) = checkpoints.get_mut(index) {
-                    State::unshared(&mut checkpoint.state).assign_layer(state, shape, layer);
+                    RecurrentState::unshared(&mut checkpoint.state).assign_floats(state, floats.clone());
                 }
             }
         }
@@ -93,21 +128,19 @@ impl RecurrentView<'_> {
 }
 
 /// Some of the tokens of each run, for one layer.
-pub struct Stage<'a> {
-    shape: &'a StateShape,
-    layer: usize,
+pub struct RunStage<'a> {
+    floats: Range<usize>,
     index: usize,
-    runs: &'a mut [Run],
+    runs: &'a mut [SequenceRun],
 }
 
-impl Stage<'_> {
+impl RunStage<'_> {
     /// In the order of their tokens. None is empty.
     pub fn iter(&mut self) -> impl Iterator<Item = RunState<'_>> + Send {
-        let Self { shape, layer, index, .. } = *self;
-        self.runs.iter_mut().filter(move |run| !run.stage(index).is_empty()).map(move |run| {
-            let tokens = run.stage(index);
-            let (conv, state) = State::unshared(&mut run.state).layer_mut(shape, layer);
-            RunState { tokens, conv, state }
+        let (floats, index) = (&self.floats, self.index);
+        self.runs.iter_mut().filter(move |run| !run.stage(index).is_empty()).map(move |run| RunState {
+            tokens: run.stage(index),
+            state: RecurrentState::unshared(&mut run.state).floats_mut(floats.clone()),
         })
     }
 }

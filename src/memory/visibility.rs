@@ -1,11 +1,12 @@
-//! Lists the cells that each token of a pass attends to.
+//! Lists the cells that each token of a ubatch attends to.
 
 use std::ops::Range;
 
 use super::cells::{Cells, PURPOSE};
-use super::layout::Layout;
-use super::placement::{Origin, Step};
+use super::layout::MemoryLayout;
+use super::placement::{Step, StepOrigin};
 use super::sequences::SequenceSet;
+use super::shape::WindowMask;
 use super::token::Sight;
 use super::view::Visibility;
 use crate::error::Result;
@@ -19,8 +20,10 @@ const GROUP: usize = 32;
 #[derive(Default)]
 pub(super) struct Sights {
     pub full: Visibility,
-    pub window: Visibility,
-    /// For each sequence in the pass.
+    pub swa: Visibility,
+    /// What is left of the full spans under a mask.
+    pub masked: Vec<Span>,
+    /// For each sequence in the ubatch.
     lists: Vec<Option<List>>,
 }
 
@@ -40,12 +43,12 @@ impl Sights {
         &mut self,
         steps: &[Step],
         sequences: SequenceSet,
-        layout: &Layout,
+        layout: &MemoryLayout,
         cells: &Cells,
     ) -> Result<()> {
         let tokens = sequences.iter().map(|sequence| cells.sequence(sequence).len()).sum();
         for visibility in
-            [&mut self.full, &mut self.window].into_iter().take(1 + usize::from(layout.window.is_some()))
+            [&mut self.full, &mut self.swa].into_iter().take(1 + usize::from(layout.swa.is_some()))
         {
             visibility.cells.clear();
             visibility.cells.make_room(tokens, PURPOSE)?;
@@ -64,18 +67,18 @@ impl Sights {
             let listed = &self.full.cells[list.full.clone()];
             let causal_end = listed.partition_point(|&cell| cells.get(cell).rank() <= token.rank());
             let end = match (token.sight, step.origin) {
-                (Sight::Causal, Origin::Batch(_)) => causal_end,
-                (Sight::Causal, Origin::Replay { limit, .. }) => causal_end.min(limit),
-                (_, Origin::Batch(_)) => listed.len(),
-                (_, Origin::Replay { limit, .. }) => limit,
+                (Sight::Causal, StepOrigin::Batch(_)) => causal_end,
+                (Sight::Causal, StepOrigin::Replay { limit, .. }) => causal_end.min(limit),
+                (_, StepOrigin::Batch(_)) => listed.len(),
+                (_, StepOrigin::Replay { limit, .. }) => limit,
             };
             let origin = list.full.start;
             let full_end = if layout.full_layers_stay_causal { causal_end.min(end) } else { end };
             self.full.spans.push(Span { origin, start: origin, end: origin + full_end });
 
-            if let Some(window) = &layout.window {
+            if let Some(window) = &layout.swa {
                 let start = cells.count_before(sequence, window.first_seen(token.position()));
-                self.window.spans.push(Span { origin: 0, start, end });
+                self.swa.spans.push(Span { origin: 0, start, end });
                 let known = Some(&list.in_windows).filter(|known| !known.is_empty());
                 list.in_windows =
                     known.map_or(start..end, |known| known.start.min(start)..known.end.max(end));
@@ -85,9 +88,20 @@ impl Sights {
         Ok(())
     }
 
+    /// `own_cells` has each token's cell.
+    pub fn narrow(&mut self, WindowMask { behind, ahead }: WindowMask, own_cells: &[u32]) -> Result<()> {
+        let narrow = |(&Span { origin, start, end }, own_cell): (&Span, &u32)| {
+            // A token that is computed again has no new cell, and is the last that it sees.
+            let own = self.full.cells[..end].iter().rposition(|cell| cell == own_cell).unwrap_or(end - 1);
+            Span { origin, start: own.saturating_sub(behind).max(start), end: end.min(own + 1 + ahead) }
+        };
+        self.masked.clear();
+        self.masked.try_extend(self.full.spans.iter().zip(own_cells).map(narrow), PURPOSE)
+    }
+
     /// Makes the window's spans, which count tokens of their sequences, count in a list of slots.
     fn list_slots(&mut self, steps: &[Step], cells: &Cells) {
-        let Visibility { cells: slots, spans } = &mut self.window;
+        let Visibility { cells: slots, spans } = &mut self.swa;
         for (step, span) in steps.iter().zip(spans) {
             let List { full, in_windows, window_origin } =
                 self.lists[step.sequence()].as_mut().expect("it was listed");

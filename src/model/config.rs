@@ -1,6 +1,6 @@
 //! A model's sizes and settings, read from its metadata and checked against each other.
 
-use super::blocks::{Network, OwnPooling, RankedToken};
+use super::blocks::{Layer, Network, OwnPooling, RankedToken};
 use super::families::Family;
 use super::keys::Keys;
 use super::rope::{RopeConfig, RopeKind};
@@ -31,6 +31,8 @@ pub struct LayerSizes {
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub architecture: String,
+    /// Such as "0.6B".
+    pub size_label: &'static str,
     pub n_vocab: usize,
     pub n_ctx_train: usize,
     pub n_embd: usize,
@@ -48,6 +50,10 @@ pub struct Config {
     pub head_dim_v: usize,
     pub n_expert: usize,
     pub n_expert_used: usize,
+    /// Whether it continues what a memory holds. An encoder takes each text whole.
+    pub is_decoder: bool,
+    /// Encoders, and decoders without an output matrix, give only embeddings.
+    pub has_logits: bool,
     pub causal: bool,
     pub pooling: Option<Pooling>,
     pub own_pooling: OwnPooling,
@@ -80,8 +86,10 @@ impl Config {
         ensure!(n_layer_draft < n_blocks, "all {n_blocks} layers only draft tokens for another model");
         let layers = layer_sizes(keys, n_blocks - n_layer_draft)?;
 
-        let n_embd = keys.size("embedding_length", None)?;
+        let (n_embd, rope) = (keys.size("embedding_length", None)?, family.rope(keys)?);
         let n_head = layers.iter().map(|layer| layer.n_head).find(|&n_head| n_head > 0);
+        // A model without RoPE may have no attention at all.
+        let n_head = n_head.or((rope == RopeKind::None).then_some(1));
         let n_head = n_head
             .ok_or_else(|| invalid!("key '{}' must be a size above 0", keys.name("attention.head_count")))?;
         let head_dim_k = keys.size("attention.key_length", Some(n_embd / n_head))?;
@@ -111,27 +119,31 @@ impl Config {
             pooling: pooling(keys)?,
             n_cls_out: cls_labels.len().max(1),
             cls_labels,
-            rope: RopeConfig::read(keys, family.rope(keys)?, head_dim_k, n_ctx_train)?,
+            rope: RopeConfig::read(keys, rope, head_dim_k, n_ctx_train)?,
             ..self
         })
     }
 
     /// Adds what follows from the blocks.
-    pub(super) fn complete(self, network: &Network) -> Self {
-        let picture_parts = network.layers.iter().filter_map(|layer| layer.picture_part).max().unwrap_or(0);
+    pub(super) fn complete(self, family: &Family, network: &Network) -> Self {
+        let deepstack = network.layers.iter().filter_map(|layer| layer.deepstack).max().unwrap_or(0);
         let memory = MemoryShape {
-            layers: network.layers.iter().map(|layer| layer.mixer.block.memory()).collect(),
-            window: network.window,
+            layers: network.layers.iter().map(Layer::memory).collect(),
+            n_swa: network.n_swa,
+            mask: network.mask,
             position_axes: match self.rope.kind {
-                RopeKind::Axes(_) => PositionAxes::Four,
+                RopeKind::Mrope(_) => PositionAxes::Four,
                 _ => PositionAxes::One,
             },
             full_layers_stay_causal: network.full_layers_stay_causal,
         };
         Self {
-            n_embd_inp: self.n_embd * (1 + picture_parts),
+            size_label: family.size_label(&self),
+            n_embd_inp: self.n_embd * (1 + deepstack),
             n_embd_out: network.pipeline.output_width(self.n_embd),
             n_embd_token: network.pipeline.token_width(self.n_embd),
+            is_decoder: network.is_decoder,
+            has_logits: network.output.is_some(),
             own_pooling: network.pipeline.pooling.clone(),
             ranked_token: network.classifier.token,
             memory,

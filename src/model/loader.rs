@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::blocks::{Layer, Linear};
+use super::blocks::{Conv, Layer};
 use super::config::{Config, LayerSizes};
 use super::keys::Keys;
-use crate::backend::cpu::{Matrix, Norm, Part, WeightPlan};
-use crate::error::{Result, try_resize};
+use crate::error::Result;
+use crate::program::{
+    Activation, Filter, FilterId, Linear, MAX_TAPS, Norm, TensorPart, WeightEntry, WeightId, WeightPlan,
+};
 use crate::source::{Source, TensorInfo, extension};
 
 /// Adds the tensor of this name and shape to the source.
@@ -99,21 +101,15 @@ impl<'a, 'm> Loader<'a, 'm> {
             missing(self.source, &name, shape)?;
         }
         let tensor = self.source.tensor(&name).ok_or_else(|| invalid!("tensor '{name}' is missing"))?;
-        check_shape(tensor, shape)?;
+        tensor.check_shape(shape)?;
         self.used.insert(name);
         Ok(tensor.clone())
     }
 
     /// A whole tensor as floats.
     pub fn floats(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let (tensor, mut values, mut done) = (self.tensor(name, shape)?, Vec::new(), 0);
-        try_resize(&mut values, tensor.elements(), 0.0, &tensor.name)?;
-        for_each_row(self.source, &tensor, |row| {
-            values[done..][..row.len()].copy_from_slice(row);
-            done += row.len();
-            Ok(())
-        })?;
-        Ok(values)
+        let tensor = self.tensor(name, shape)?;
+        self.source.floats(&tensor)
     }
 
     pub fn optional_floats(&mut self, name: &str, shape: &[usize]) -> Result<Option<Vec<f32>>> {
@@ -123,7 +119,9 @@ impl<'a, 'm> Loader<'a, 'm> {
     }
 
     pub fn rms_epsilon(&self) -> Result<f32> {
-        self.keys().require("attention.layer_norm_rms_epsilon")
+        // Some Nemotron-H files have only the key of the other norm.
+        let (key, other) = ("attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon");
+        self.keys().require(key).or_else(|error| self.keys().get(other)?.ok_or(error))
     }
 
     pub fn rms_norm(&mut self, name: &str, len: usize) -> Result<Norm> {
@@ -144,11 +142,11 @@ impl<'a, 'm> Loader<'a, 'm> {
 
     /// A matrix whose rows are looked up.
     pub fn table(&mut self, name: &str, cols: usize, rows: usize) -> Result<Linear> {
-        self.plan(name, &[cols, rows], Part::single(0..rows))
+        self.plan(name, &[cols, rows], TensorPart::single(0..rows))
     }
 
     pub fn linear(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Linear> {
-        self.part(name, &[inputs, outputs], Part::single(0..outputs))
+        self.part(name, &[inputs, outputs], TensorPart::single(0..outputs))
     }
 
     pub fn optional_linear(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Option<Linear>> {
@@ -170,22 +168,22 @@ impl<'a, 'm> Loader<'a, 'm> {
         let (shape, mut end) = ([inputs, outputs.into_iter().fold(0, usize::saturating_add)], 0_usize);
         let parts = outputs.map(|len| {
             end = end.saturating_add(len);
-            self.part(name, &shape, Part::single(end - len..end))
+            self.part(name, &shape, TensorPart::single(end - len..end))
         });
         let mut parts = parts.into_iter().collect::<Result<Vec<_>>>()?.into_iter();
         Ok(std::array::from_fn(|_| parts.next().expect("there is a part for each size")))
     }
 
-    /// A matrix for each expert or head.
+    /// A matrix for each head.
     pub fn stack(&mut self, name: &str, inputs: usize, outputs: usize, count: usize) -> Result<Linear> {
-        self.part(name, &[inputs, outputs, count], Part::stack(0..outputs, count, outputs))
+        self.part(name, &[inputs, outputs, count], TensorPart::stack(0..outputs, count, outputs))
     }
 
     /// Some of the matrices in a tensor, with their scales and biases.
-    pub fn part(&mut self, name: &str, shape: &[usize], part: Part) -> Result<Linear> {
-        let Part { ref rows, count, stride, .. } = part;
+    pub fn part(&mut self, name: &str, shape: &[usize], part: TensorPart) -> Result<Linear> {
+        let TensorPart { ref rows, count, stride, .. } = part;
         let linear = self.plan(name, shape, part.clone())?;
-        self.plan.will_multiply(linear.weights);
+        self.plan.matrices[linear.weights.0].multiplied = true;
         // Gemma 4 has a norm's weights under the name of its router's scale, and has read them by now.
         let (scale, matrices) = (format!("{name}.scale"), shape.get(2).copied().unwrap_or(1));
         let is_taken = self
@@ -201,9 +199,34 @@ impl<'a, 'm> Loader<'a, 'm> {
         Ok(Linear { scales: scales.map(repeat), bias: bias.map(cut), ..linear })
     }
 
-    /// Notes that only a few of a stack's matrices are needed for each token.
-    pub fn will_route(&mut self, stack: &Linear) {
-        self.plan.will_route(stack.weights);
+    /// A convolution over as many tokens as a key says.
+    pub fn conv(
+        &mut self,
+        name: &str,
+        taps_key: &str,
+        channels: usize,
+        activation: Activation,
+    ) -> Result<Conv> {
+        let taps = self.keys().size(taps_key, None)?;
+        if !(2..=MAX_TAPS).contains(&taps) {
+            return Err(unsupported!(
+                "a convolution over {taps} tokens is not supported; 2 to {MAX_TAPS} are"
+            ));
+        }
+        let weights = self.floats(&format!("{name}.weight"), &[taps, channels])?;
+        self.plan.filters.push(Filter { weights, taps, activation });
+        Ok(Conv { filter: FilterId(self.plan.filters.len() - 1), history: (taps - 1) * channels })
+    }
+
+    /// A matrix for each expert.
+    pub fn experts(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Linear> {
+        let count = self.config.n_expert;
+        self.routed_part(name, &[inputs, outputs, count], TensorPart::stack(0..outputs, count, outputs))
+    }
+
+    /// A [`Self::part`] of which each token needs only a few matrices.
+    pub fn routed_part(&mut self, name: &str, shape: &[usize], part: TensorPart) -> Result<Linear> {
+        self.part(name, shape, part).inspect(|stack| self.plan.matrices[stack.weights.0].routed = true)
     }
 
     /// The output matrix. Without one of its own, a model uses its embeddings, which are still held once.
@@ -212,17 +235,24 @@ impl<'a, 'm> Loader<'a, 'm> {
         if self.has("output") || self.missing.is_some() {
             return self.linear("output", n_embd, self.n_logits);
         }
-        self.plan.will_multiply(embeddings.weights);
+        self.plan.matrices[embeddings.weights.0].multiplied = true;
         let bias = self.optional_floats("output.bias", &[n_vocab])?;
         Ok(Linear { tensor: "output.weight".to_owned(), bias, ..embeddings.clone() })
     }
 
-    fn plan(&mut self, name: &str, shape: &[usize], part: Part) -> Result<Linear> {
+    fn plan(&mut self, name: &str, shape: &[usize], part: TensorPart) -> Result<Linear> {
         let tensor = self.tensor(&format!("{name}.weight"), shape)?;
         ensure!(!part.rows.is_empty(), "the model's keys leave a part of tensor '{}' empty", tensor.name);
         let (first_row, sides) = (part.rows.start, (shape[0], part.rows.len()));
         let (inputs, outputs) = if part.transposed { (sides.1, sides.0) } else { sides };
-        let weights = self.plan.add(&tensor, part)?;
+        tensor.check_type()?;
+        let weights = WeightId(self.plan.matrices.len());
+        self.plan.matrices.push(WeightEntry {
+            tensor: tensor.clone(),
+            part,
+            multiplied: false,
+            routed: false,
+        });
         Ok(Linear {
             weights,
             inputs,
@@ -234,45 +264,4 @@ impl<'a, 'm> Loader<'a, 'm> {
             bias: None,
         })
     }
-}
-
-pub fn check_shape(tensor: &TensorInfo, shape: &[usize]) -> Result<()> {
-    let (dims, rest) = tensor.dims.split_at(shape.len());
-    let found =
-        &tensor.dims[..shape.len() + rest.iter().rposition(|&dim| dim != 1).map_or(0, |last| last + 1)];
-    ensure!(
-        dims == shape && found == dims,
-        "tensor '{}' has the shape {found:?}, but {shape:?} is needed",
-        tensor.name
-    );
-    Ok(())
-}
-
-pub fn check_finite(source: &Source, tensor: &TensorInfo) -> Result<()> {
-    for_each_row(source, tensor, |row| {
-        ensure!(
-            row.iter().all(|value| value.is_finite()),
-            "tensor '{}' holds a value that is not finite",
-            tensor.name
-        );
-        Ok(())
-    })
-}
-
-fn for_each_row(
-    source: &Source,
-    tensor: &TensorInfo,
-    mut visit: impl FnMut(&[f32]) -> Result<()>,
-) -> Result<()> {
-    let (ty, cols) = (tensor.ty, tensor.dims[0]);
-    Matrix::check_type(ty, &tensor.name)?;
-    let (mut bytes, mut row) = (Vec::new(), Vec::new());
-    try_resize(&mut bytes, ty.row_bytes(cols), 0, &tensor.name)?;
-    try_resize(&mut row, cols, 0.0, &tensor.name)?;
-    for index in 0..tensor.elements() / cols.max(1) {
-        source.read_at(tensor, index * bytes.len(), &mut bytes)?;
-        Matrix { ty, rows: 1, cols, bytes: &bytes, packed: false }.read_row(0, &mut row);
-        visit(&row)?;
-    }
-    Ok(())
 }

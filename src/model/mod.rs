@@ -1,32 +1,30 @@
-//! Loading, and what each family computes. Threads, instruction sets and layouts belong to [`crate::backend::cpu`].
+//! Loading, and what each family computes: a family gives a network of blocks, which is lowered to programs.
 
-mod adapters;
 mod blocks;
 mod config;
 mod extensions;
 mod families;
-mod forward;
 mod keys;
 mod loader;
-mod projector;
+mod lower;
 mod rope;
-mod runner;
 
 use std::sync::Arc;
 
-pub use adapters::{Adapters, ControlVector, Lora};
 pub use blocks::{OwnPooling, PoolingMode, RankedToken};
 pub use config::{Config, LayerSizes, Pooling};
+pub use families::Family;
 pub use loader::Missing;
-pub use projector::{Observed, Observer, Stack};
-pub use rope::{Rope, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections};
-pub use runner::{Input, Pass, Runner, Surroundings};
+pub use lower::Programs;
+pub use rope::{RopeConfig, RopeKind, RopeOverrides, RopeScaling, RopeSettings, Sections};
 
-use crate::backend::cpu::{Footprint, Placement, Weights};
+use crate::adapter::{ControlVector, Lora};
+use crate::backend::{self, Device, Footprint, Residency};
 use crate::error::Result;
+use crate::os::grow::try_collect;
+use crate::program::WeightId;
 use crate::source::{Array, Kept, Metadata, Source, TensorInfo, Value};
 use crate::vocab::{self, Vocab};
-use blocks::Network;
 use loader::Loader;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,10 +50,17 @@ pub struct Model {
     pub fingerprint: u64,
     /// What the weights would take. Filled only with `no_alloc`.
     pub footprint: Footprint,
+    pub device: Arc<dyn Device>,
     /// `None` with `vocab_only`.
-    network: Option<Network>,
-    /// `None` with `no_alloc` too.
-    weights: Option<Weights>,
+    lowered: Option<Lowered>,
+    has_weights: bool,
+}
+
+/// What is left of a network.
+pub struct Lowered {
+    pub programs: Programs,
+    pub rope: RopeSettings,
+    token_table: WeightId,
 }
 
 impl Model {
@@ -77,7 +82,7 @@ impl Model {
         source.require_model()?;
         source.translate_from_ollama()?;
         let architecture = source.metadata.require::<&str>("general.architecture")?.to_owned();
-        let family = if options.vocab_only { None } else { Some(families::find(&architecture)?) };
+        let family = if options.vocab_only { None } else { Some(Family::find(&architecture)?) };
         let vocab = Arc::new(Vocab::load(&source.metadata)?);
         for table in vocab::TABLES {
             if source.metadata.value(table).is_some() {
@@ -86,26 +91,29 @@ impl Model {
         }
 
         let mut config = Config { architecture, n_vocab: vocab.len(), ..Config::default() };
-        let (mut network, mut weights, mut footprint) = (None, None, Footprint::default());
+        let (mut device, mut lowered, mut footprint) = (backend::host(), None, Footprint::default());
         if let Some(family) = family {
             config = config.read(&source.metadata, family)?;
             let mut loader = Loader::new(&mut source, &config, missing);
-            let mut blocks = (family.build)(&mut loader)?;
-            extensions::apply(&mut loader, &mut blocks, &vocab)?;
+            let mut network = (family.build)(&mut loader)?;
+            extensions::apply(&mut loader, &mut network, &vocab)?;
             let plan = loader.finish()?;
-            config = config.complete(&blocks);
-            network = Some(blocks);
-            let placement = Placement { repack: options.repack, lock: options.lock };
+            config = config.complete(family, &network);
+            let (rope, token_table) = (network.rope.clone(), network.embedding.tokens.weights);
+            lowered = Some(Lowered { programs: lower::lower(network, &config), rope, token_table });
+
+            let residency = Residency { repack: options.repack, lock: options.lock };
             if options.no_alloc {
-                footprint = plan.footprint(&source, placement);
+                footprint = device.footprint(&plan, &source, residency);
             } else {
                 if options.check_tensors {
-                    source.tensors.iter().try_for_each(|tensor| loader::check_finite(&source, tensor))?;
+                    source.tensors.iter().try_for_each(|tensor| source.check_finite(tensor))?;
                 }
-                weights = Some(plan.load(&source, placement, progress)?);
+                device.load(plan, &source, residency, progress)?;
             }
         }
-        let fingerprint = if weights.is_some() { source.fingerprint()? } else { 0 };
+        let has_weights = lowered.is_some() && !options.no_alloc;
+        let fingerprint = if has_weights { source.fingerprint()? } else { 0 };
         let (metadata, tensors) = (std::mem::take(&mut source.metadata), source.tensors.clone());
         Ok(Self {
             config,
@@ -115,53 +123,59 @@ impl Model {
             kept: source.keep(fingerprint),
             fingerprint,
             footprint,
-            network,
-            weights,
+            device: device.into(),
+            lowered,
+            has_weights,
         })
     }
 
     pub fn has_weights(&self) -> bool {
-        self.weights.is_some()
+        self.has_weights
     }
 
-    /// Whether it continues what a memory holds.
-    pub fn is_decoder(&self) -> bool {
-        self.network.as_ref().is_some_and(|network| network.is_decoder)
-    }
-
-    /// Encoders, and decoders without an output matrix, give only embeddings.
-    pub fn has_logits(&self) -> bool {
-        self.network.as_ref().is_some_and(|network| network.output.is_some())
+    pub fn lowered(&self) -> Result<&Lowered> {
+        self.lowered.as_ref().ok_or_else(|| invalid!("the model was loaded without its weights"))
     }
 
     /// What the weights take in memory, or would with `no_alloc`.
     pub fn weight_bytes(&self) -> usize {
-        self.network.as_ref().map_or(0, |_| self.tensors.iter().map(TensorInfo::byte_len).sum())
+        self.lowered.as_ref().map_or(0, |_| self.tensors.iter().map(TensorInfo::byte_len).sum())
+    }
+
+    /// About what a ubatch needs beside the memory and its outputs.
+    pub fn compute_bytes(&self, n_tokens: usize, n_threads: usize) -> usize {
+        let bytes =
+            |lowered: &Lowered| self.device.compute_bytes(&lowered.programs.forward, n_tokens, n_threads);
+        self.lowered.as_ref().map_or(0, bytes)
     }
 
     pub fn token_embedding(&self, token: i32, row: &mut [f32]) -> Result<()> {
-        let (network, weights) = self.parts()?;
-        let table = weights.matrix(network.embedding.tokens.weights, 0);
-        let index = usize::try_from(token).ok().filter(|&index| index < table.rows);
-        table.read_row(
-            index.ok_or_else(|| invalid!("token {token} is outside the vocabulary of {}", table.rows))?,
-            row,
-        );
+        ensure!(self.has_weights, "the model was loaded without its weights");
+        let n_vocab = self.config.n_vocab;
+        let index = usize::try_from(token).ok().filter(|&index| index < n_vocab);
+        let index = index.ok_or_else(|| invalid!("token {token} is outside the vocabulary of {n_vocab}"))?;
+        self.device.read_row(self.lowered()?.token_table, index, row);
         Ok(())
     }
 
-    /// `context` is how many tokens a sequence can have.
-    pub fn rope(&self, overrides: &RopeOverrides, context: usize) -> Rope {
-        let without_network = self.config.rope.clone().into();
-        Rope::new(
-            self.network.as_ref().map_or(&without_network, |network| &network.positioning),
-            overrides,
-            context,
-        )
+    pub fn load_lora(&self, source: Source) -> Result<Lora> {
+        Lora::load(source, &self.config.architecture, &self.tensors)
     }
 
-    fn parts(&self) -> Result<(&Network, &Weights)> {
-        let parts = self.network.as_ref().zip(self.weights.as_ref());
-        parts.ok_or_else(|| invalid!("the model was loaded without its weights"))
+    /// `directions` begin with layer 1's, and count in the layers from `first` to `last`.
+    pub fn control_vector(
+        &self,
+        directions: &[f32],
+        n_embd: i32,
+        first: i32,
+        last: i32,
+    ) -> Result<ControlVector> {
+        let Config { n_embd: width, n_layer, .. } = self.config;
+        ensure!(
+            usize::try_from(n_embd) == Ok(width),
+            "the control vector is {n_embd} wide, but the model {width}"
+        );
+        let used = try_collect(directions.iter().copied().take(width * n_layer), "the control vector")?;
+        Ok(ControlVector::new(used, width, first..=last))
     }
 }

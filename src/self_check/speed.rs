@@ -4,11 +4,11 @@ use std::hint::black_box;
 use std::panic::resume_unwind;
 use std::time::{Duration, Instant};
 
-use crate::backend::cpu::{Affine, Executor, Finish, HeadSteps, Matrix, Queries, Scoring, Span, Target};
+use crate::backend::cpu::{Affine, Compute, CpuStore, HeadSteps, ProductTarget, Queries};
 use crate::error::Result;
 use crate::kernels::check::Random;
-use crate::kernels::{self, LANES, panel_bytes};
-use crate::memory::{CacheTypes, Heads, KvStore, MemoryShape, Side, Visibility};
+use crate::kernels::{self, Finish, LANES, Matrix, Scoring, Span, panel_bytes};
+use crate::memory::{CacheId, CacheTypes, Heads, MemoryShape, Side};
 use crate::os::pages::Pages;
 use crate::quant::TensorType;
 
@@ -68,7 +68,7 @@ impl Effort {
         let sample = Matrix { ty, rows: ROWS, cols: COLS, bytes: &weights, packed: false };
         let size = ROWS / LANES * panel_bytes(ty, COLS);
         let mut pages = Pages::allocate((self.bytes / size).max(1) * size, PURPOSE)?;
-        let mut executor = Executor::default();
+        let mut compute = Compute::default();
         let rate = |&Product { packed, tokens }: &Product| {
             let (first, rest) = pages.split_at_mut(size);
             if packed {
@@ -80,11 +80,11 @@ impl Effort {
 
             let (values, mut out) = (random.floats(tokens * COLS), vec![0.0; tokens * ROWS]);
             let mut matrices = pages.chunks_exact(size).cycle();
-            executor.run(self.threads, |executor| {
+            compute.run(self.threads, |compute| {
                 self.best_rate(if tokens == 1 { size } else { tokens * ROWS * COLS }, || {
                     let matrix = Matrix { bytes: matrices.next().expect("a cycle"), packed, ..sample };
                     let affine = Affine { matrix, scale: 1.0, bias: None };
-                    executor.project(&values, [Target::new(affine, Finish::Store, &mut out)])
+                    compute.matmul(&values, &mut [Some(ProductTarget::new(affine, Finish::Store, &mut out))])
                 })
             })
         };
@@ -95,27 +95,29 @@ impl Effort {
     pub fn attention_rates(&self, ty: TensorType, depth: usize, token_counts: &[usize]) -> Result<Vec<f64>> {
         let (n_head, n_head_kv, dim) = (16, 8, 128);
         let n_layer = (self.bytes / (2 * depth * ty.row_bytes(n_head_kv * dim))).max(1);
-        let heads = Heads { n_head_kv, dim_k: dim, dim_v: dim, latent: false };
-        let shape = MemoryShape::uniform(n_layer, heads).full_cache(CacheTypes {
-            key: ty,
-            value: ty,
-            rotate: true,
-        })?;
-        let (mut cache, mut random) = (KvStore::new(shape, depth)?, Random::default());
+        let heads = Heads { n_head_kv, dim_k: dim, dim_v: dim, mla: false };
+        let shape = MemoryShape::uniform(n_layer, heads)
+            .cache(CacheId::Full, CacheTypes { key: ty, value: ty, rotate: true })?;
+        let (mut cache, mut random) = (CpuStore::new(shape, depth)?, Random::default());
         let cells: Vec<u32> = (0..depth as u32).collect();
         let heads = random.floats(depth * n_head_kv * dim);
-        Executor::default().run(self.threads, |executor| {
+        Compute::default().run(self.threads, |compute| {
             for (layer, side) in (0..n_layer).flat_map(|layer| [(layer, Side::Key), (layer, Side::Value)]) {
-                executor.store((&mut cache, layer), side, &cells, HeadSteps::default(), &heads)?;
+                compute.store_kv((&mut cache, layer), side, &cells, HeadSteps::default(), &heads)?;
             }
             let rate = |&tokens: &usize| {
-                let visible = Visibility { cells: cells.clone(), spans: vec![Span::first(depth); tokens] };
+                let spans = vec![Span::first(depth); tokens];
                 let (rows, tokens) = (random.floats(tokens * n_head * dim), &cells[..tokens]);
                 let (steps, scoring) = (HeadSteps::default(), Scoring::scaled(1.0 / (dim as f32).sqrt()));
                 let queries = Queries { tokens, rows: &rows, gated: false, steps, scoring };
                 let (mut out, mut layers) = (rows.clone(), (0..n_layer).cycle());
                 self.best_rate(2 * depth * rows.len(), || {
-                    executor.attend((&cache, layers.next().expect("a cycle")), &visible, &queries, &mut out)
+                    compute.attend(
+                        (&cache, layers.next().expect("a cycle")),
+                        (&cells, &spans),
+                        &queries,
+                        &mut out,
+                    )
                 })
             };
             token_counts.iter().map(rate).collect()

@@ -3,6 +3,7 @@
 mod experts;
 pub mod extension;
 mod fingerprint;
+mod floats;
 mod folder;
 mod foreign;
 mod gguf;

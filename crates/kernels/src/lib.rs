@@ -40,12 +40,13 @@ mod rows;
 #[cfg_attr(target_arch = "riscv64", allow(dead_code))]
 mod run;
 mod simd;
+mod ssm;
 mod tier;
 mod view;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use activation::Activation;
+pub use activation::{Activation, Scalar};
 pub use attention::{Attention, CHUNK_CELLS, HeadRows, Scoring, Span, Values, attention_lines};
 pub use cache_rows::CACHE_TYPES;
 pub use convolution::{Convolution, MAX_TAPS};
@@ -57,6 +58,7 @@ pub use matmul::{
 };
 pub use rows::{Norm, RopeStyle};
 pub use simd::{LANES, Line};
+pub use ssm::{SSM_TOKENS, SsmToken};
 pub use tier::{MATRIX_TIER, TIERS, Tier};
 pub use view::GridMut;
 
@@ -122,6 +124,9 @@ kernels! { simd;
 
     /// Takes one head's state through up to [`DELTA_TOKENS`] tokens. `out` has a row for each.
     fn delta_rule(tokens: &[DeltaToken], state: &mut [f32], out: &mut GridMut) { delta_net::advance(simd, tokens, state, out) }
+
+    /// Likewise for Mamba-2, and up to [`SSM_TOKENS`] tokens.
+    fn ssm_scan(tokens: &[SsmToken], state: &mut [f32], out: &mut GridMut) { ssm::scan(simd, tokens, state, out) }
 
     fn encode_cache_row(ty: TensorType, values: &[f32], row: &mut [u8]) { cache_rows::encode(simd, ty, values, row) }
 

@@ -1,15 +1,16 @@
 //! Attention, cut into tasks that each read one K and V head once.
 
-use super::{Executor, HeadSteps};
+use super::store::host_rows;
+use super::{Compute, HeadSteps};
 use crate::error::Result;
 use crate::kernels::{Activation, Attention, GridMut, LANES, Line, Scoring, Span, Values, attention_lines};
-use crate::memory::{Heads, KvStore, Side, Visibility};
+use crate::memory::{Heads, KvStore, Side};
 
 /// Tokens times heads in one task.
 const TASK_QUERIES: usize = 64;
 
 pub struct Queries<'a> {
-    /// The tokens of the pass that ask.
+    /// The tokens of the ubatch that ask.
     pub tokens: &'a [u32],
     /// A row of all heads for each of them.
     pub rows: &'a [f32],
@@ -19,17 +20,17 @@ pub struct Queries<'a> {
     pub scoring: Scoring<'a>,
 }
 
-impl Executor {
+impl Compute {
     /// `out` has a row for each of the queries' tokens.
     pub fn attend(
         &mut self,
-        (cache, layer): (&KvStore, usize),
-        visible: &Visibility,
+        (cache, layer): (&dyn KvStore, usize),
+        (cells, all_spans): (&[u32], &[Span]),
         queries: &Queries,
         out: &mut [f32],
     ) -> Result<()> {
-        let shape = cache.layer(layer);
-        let Heads { n_head_kv, dim_k, dim_v, latent } = shape.heads;
+        let shape = cache.shape().of_layer(layer);
+        let Heads { n_head_kv, dim_k, dim_v, mla } = shape.heads;
         let head_stride = if queries.gated { dim_k + dim_v } else { dim_k };
         let n_head = queries.rows.len() / queries.tokens.len() / head_stride;
         let group = n_head / n_head_kv;
@@ -39,7 +40,7 @@ impl Executor {
         let query_lines = (TASK_QUERIES * dim_k).div_ceil(LANES);
         self.team.reserve(LANES * (query_lines + attention_lines(TASK_QUERIES, dim_k, dim_v)))?;
 
-        let span = |token: u32| visible.spans[token as usize];
+        let span = |token: u32| all_spans[token as usize];
         let (mut out, mut next_row) = (GridMut::new(out, n_head * dim_v), 0);
         let runs = queries.tokens.chunk_by(|a, b| span(*a).origin == span(*b).origin);
         let tasks = runs.flat_map(|run| run.chunks(TASK_QUERIES / task_heads)).flat_map(|tokens| {
@@ -67,17 +68,17 @@ impl Executor {
                 spans[row] = span(token);
                 for (head, (query, _)) in own.chunks_exact_mut(dim_k).zip(given(row)) {
                     head.copy_from_slice(query);
-                    queries.steps.apply(kernels, token as usize, shape.rotation(Side::Key), head);
+                    queries.steps.apply(kernels, first_row + row, shape.rotation(Side::Key), head);
                 }
             }
 
             let (spans, rows) =
-                (&spans[..tokens.len()], |side| cache.head_rows(layer, side, heads.start / group));
+                (&spans[..tokens.len()], |side| host_rows(cache, layer, side, heads.start / group));
             let end = spans.iter().fold(spans[0].origin, |end, span| end.max(span.end));
             let task = Attention {
                 keys: rows(Side::Key),
-                values: if latent { Values::InKeys(dim_v) } else { Values::Own(rows(Side::Value)) },
-                cells: &visible.cells[spans[0].origin..end],
+                values: if mla { Values::InKeys(dim_v) } else { Values::Own(rows(Side::Value)) },
+                cells: &cells[spans[0].origin..end],
                 visible: spans,
                 heads: heads.len(),
                 queries: own,

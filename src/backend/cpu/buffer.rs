@@ -1,4 +1,4 @@
-//! Floats that are reused from one pass to the next.
+//! Floats that are reused from one ubatch to the next.
 
 use std::ops::{Deref, DerefMut};
 
@@ -16,14 +16,9 @@ impl Buffer {
     /// What lies beyond the old length is unspecified.
     pub fn resize(&mut self, len: usize) -> Result<&mut [f32]> {
         if self.lines.len() < len.div_ceil(LANES) {
-            try_resize(&mut self.lines, len.div_ceil(LANES), Line::default(), "a pass's buffers")?;
+            try_resize(&mut self.lines, len.div_ceil(LANES), Line::default(), "a ubatch's buffers")?;
         }
         self.len = len;
-        Ok(self)
-    }
-
-    pub fn zeros(&mut self, len: usize) -> Result<&mut [f32]> {
-        self.resize(len)?.fill(0.0);
         Ok(self)
     }
 

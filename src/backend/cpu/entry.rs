@@ -7,47 +7,17 @@ use zerocopy::IntoBytes;
 use super::team::Worker;
 use crate::error::Result;
 use crate::kernels::{LANES, Matrix, panel_bytes, stripe_panels};
+use crate::program::WeightEntry;
 use crate::quant::TensorType;
 use crate::source::{Source, TensorInfo};
 
-/// Matrices of one shape within a tensor.
-#[derive(Clone)]
-pub struct Part {
-    /// The first matrix.
-    pub rows: Range<usize>,
-    pub count: usize,
-    /// The rows from the start of one matrix to the start of the next.
-    pub stride: usize,
-    /// Whether they are needed with rows and columns exchanged, which takes a copy.
-    pub transposed: bool,
-}
-
-impl Part {
-    pub fn single(rows: Range<usize>) -> Self {
-        Self::stack(rows, 1, 0)
-    }
-
-    pub fn stack(rows: Range<usize>, count: usize, stride: usize) -> Self {
-        Self { rows, count, stride, transposed: false }
-    }
-}
-
-pub(super) struct Entry {
-    pub tensor: TensorInfo,
-    pub part: Part,
-    /// A table that only has rows looked up gains nothing from packing, and most of it is never read.
-    pub multiplied: bool,
-    /// Whether these are experts, of which a token needs only some.
-    pub routed: bool,
-}
-
-impl Entry {
-    pub fn matrix<'a>(&self, bytes: &'a [u8], packed: bool) -> Matrix<'a> {
+impl WeightEntry {
+    pub(super) fn matrix<'a>(&self, bytes: &'a [u8], packed: bool) -> Matrix<'a> {
         let stored = self.stored(bytes);
         if !self.part.transposed {
             return Matrix { packed, ..stored };
         }
-        // Blocks cannot be turned as they are. Eight bits add no more error than the activations have.
+        // Blocks cannot be transposed as they are. Eight bits add no more error than the activations have.
         let ty = match stored.ty {
             TensorType::F32 | TensorType::F16 | TensorType::BF16 => stored.ty,
             _ if stored.rows.is_multiple_of(TensorType::Q8_0.block_len()) => TensorType::Q8_0,
@@ -67,52 +37,52 @@ impl Entry {
     }
 
     /// Where a matrix starts in the tensor.
-    pub fn offset(&self, index: usize) -> usize {
+    pub(super) fn offset(&self, index: usize) -> usize {
         (self.part.rows.start + index * self.part.stride) * self.row_bytes()
     }
 
     /// Where a matrix lies in the tensor.
-    pub fn stored_range(&self, index: usize) -> Range<usize> {
+    pub(super) fn stored_range(&self, index: usize) -> Range<usize> {
         self.offset(index)..self.offset(index) + self.part.rows.len() * self.row_bytes()
     }
 
-    pub fn packed_matrix_bytes(&self) -> usize {
+    pub(super) fn packed_matrix_bytes(&self) -> usize {
         let matrix = self.matrix(&[], true);
         matrix.panels() * panel_bytes(matrix.ty, matrix.cols)
     }
 
     /// Starts the next entry on a cache line.
-    pub fn packed_bytes(&self) -> usize {
+    pub(super) fn packed_bytes(&self) -> usize {
         if self.multiplied { (self.part.count * self.packed_matrix_bytes()).next_multiple_of(64) } else { 0 }
     }
 
     /// Cuts the entry's place in the arena into stripes.
-    pub fn pieces<'a>(&'a self, place: &'a mut [u8]) -> impl Iterator<Item = Piece<'a>> {
+    pub(super) fn stripes<'a>(&'a self, place: &'a mut [u8]) -> impl Iterator<Item = Stripe<'a>> {
         let Matrix { ty, rows, cols, .. } = self.matrix(&[], true);
         let (panel, panels) = (panel_bytes(ty, cols), stripe_panels(panel_bytes(ty, cols)));
         let matrices = place.chunks_exact_mut(self.packed_matrix_bytes()).take(self.part.count);
         matrices.enumerate().flat_map(move |(index, place)| {
             place.chunks_mut(panels * panel).zip((0..).step_by(panels * LANES)).map(move |(target, start)| {
-                Piece { entry: self, index, rows: start..rows.min(start + panels * LANES), target }
+                Stripe { entry: self, index, rows: start..rows.min(start + panels * LANES), target }
             })
         })
     }
 }
 
 /// One stripe of one matrix.
-pub(super) struct Piece<'a> {
-    entry: &'a Entry,
+pub(super) struct Stripe<'a> {
+    entry: &'a WeightEntry,
     index: usize,
     rows: Range<usize>,
     target: &'a mut [u8],
 }
 
-impl Piece<'_> {
-    pub fn bytes(&self) -> usize {
+impl Stripe<'_> {
+    pub(super) fn bytes(&self) -> usize {
         self.target.len()
     }
 
-    pub fn fill(&mut self, source: &Source, worker: &mut Worker) -> Result<()> {
+    pub(super) fn fill(&mut self, source: &Source, worker: &mut Worker) -> Result<()> {
         let (entry, kernels) = (self.entry, worker.kernels);
         let bytes = if entry.part.transposed {
             self.read_transposed(source, worker)?

@@ -1,17 +1,18 @@
 //! A mixture of experts: tokens are grouped by expert, so that each expert's weights are read once.
 
 use super::products::{self, Shares, TASK_LINES};
-use super::{Activation, Affine, Executor, Finish, Routing, Target};
+use super::routing::Routing;
+use super::{Affine, Compute, ProductTarget};
 use crate::error::Result;
-use crate::kernels::{GridMut, Inputs, LANES};
+use crate::kernels::{Finish, GridMut, Inputs, LANES};
 
 pub struct Mixture<'a> {
-    /// The gate, up and down matrices of an expert.
-    pub expert: &'a (dyn Fn(usize) -> [Affine<'a>; 3] + Sync),
-    pub activation: Activation,
+    /// An expert's up matrix, and what becomes of its product.
+    pub up: &'a (dyn Fn(usize) -> (Affine<'a>, Finish<Affine<'a>>) + Sync),
+    pub down: &'a (dyn Fn(usize) -> Affine<'a> + Sync),
 }
 
-impl Executor {
+impl Compute {
     /// Adds the outputs of each row's experts to `out`. Gives their inner values, a row for each slot.
     pub fn mix_experts(
         &mut self,
@@ -22,16 +23,17 @@ impl Executor {
     ) -> Result<&[f32]> {
         let Self { team, prepared, between, .. } = self;
         let Routing { tokens, weights, groups, .. } = routing;
-        let [gate, up, down] = (mixture.expert)(0).map(|affine| affine.matrix);
+        let ((Affine { matrix: up, .. }, finish), down) = ((mixture.up)(0), (mixture.down)(0).matrix);
+        let gate = if let Finish::Gated(_, gate) = finish { gate.matrix } else { up };
 
         prepared.fill(team, rows, up.cols, [gate.ty, up.ty])?;
         let mut inner = between.resize(tokens.len() * up.rows)?;
-        let targets = groups.iter().filter_map(|(expert, slots)| {
-            let [gate, up, _] = (mixture.expert)(*expert);
+        let mut targets = groups.iter().filter_map(|(expert, slots)| {
+            let (up, finish) = (mixture.up)(*expert);
             let out = inner.split_off_mut(..slots.len() * up.matrix.rows)?;
-            Some((Target::new(up, Finish::Gated(mixture.activation, gate), out), &tokens[slots.clone()]))
+            Some((ProductTarget::new(up, finish, out), &tokens[slots.clone()]))
         });
-        products::run(team, prepared, tokens.len() * up.panels(), up.cols, targets)?;
+        products::run(team, prepared, tokens.len() * up.panels(), up.cols, &mut targets)?;
 
         // With one slot an expert, the one-token kernels apply.
         let many = groups.len() < tokens.len();
@@ -48,8 +50,7 @@ impl Executor {
         team.for_each(tasks, |worker, (first, mut out)| {
             for (expert, slots) in groups {
                 let inputs = Inputs { tokens: &inputs.tokens[slots.clone()], ..inputs };
-                let [.., down] = (mixture.expert)(*expert);
-                let sums = down.sums(
+                let sums = (mixture.down)(*expert).sums(
                     worker.kernels,
                     first..first + out.cols(),
                     inputs,

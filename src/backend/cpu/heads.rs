@@ -1,19 +1,19 @@
-//! Taking heads from their projections to the cache: norm, position, rotation and encoding.
+//! Taking heads from their projections to the cache: norm, RoPE, Hadamard transform and encoding.
 
 use std::slice::ChunksExactMut;
 
 use zerocopy::IntoBytes;
 
-use super::{Buffer, Executor};
+use super::{Buffer, Compute};
 use crate::error::Result;
 use crate::kernels::{Kernels, LANES, Line, Norm, RopeStyle};
 use crate::memory::{KvStore, Side};
 
-/// For each token, the cosine of every pair's angle, then the sine.
+/// For each row, the cosine of every pair's angle, then the sine.
 #[derive(Clone, Copy)]
-pub struct Angles<'a> {
+pub struct RopeRows<'a> {
     pub style: RopeStyle,
-    /// The elements of a head that come before those that turn.
+    /// The elements of a head that come before those that are rotated.
     pub skipped: usize,
     pub pairs: usize,
     pub table: &'a [f32],
@@ -24,28 +24,22 @@ pub struct Angles<'a> {
 pub struct HeadSteps<'a> {
     /// Over as many elements as it has weights.
     pub norm: Option<&'a Norm>,
-    pub angles: Option<Angles<'a>>,
-    /// A factor for each token.
+    pub rope: Option<RopeRows<'a>>,
+    /// A factor for each row.
     pub gains: Option<&'a [f32]>,
 }
 
 impl HeadSteps<'_> {
-    pub(super) fn apply(
-        &self,
-        kernels: &dyn Kernels,
-        token: usize,
-        rotation: Option<usize>,
-        head: &mut [f32],
-    ) {
+    pub(super) fn apply(&self, kernels: &dyn Kernels, row: usize, rotation: Option<usize>, head: &mut [f32]) {
         if let Some(norm) = self.norm {
             kernels.normalize(norm, &mut head[..norm.weight.len()]);
         }
-        if let Some(Angles { style, skipped, pairs, table }) = self.angles {
-            let (cosines, sines) = table[2 * pairs * token..][..2 * pairs].split_at(pairs);
+        if let Some(RopeRows { style, skipped, pairs, table }) = self.rope {
+            let (cosines, sines) = table[2 * pairs * row..][..2 * pairs].split_at(pairs);
             kernels.rotate(style, &mut head[skipped..], cosines, sines);
         }
         if let Some(gains) = self.gains {
-            head.iter_mut().for_each(|value| *value *= gains[token]);
+            head.iter_mut().for_each(|value| *value *= gains[row]);
         }
         if let Some(size) = rotation {
             kernels.hadamard(head, size);
@@ -70,17 +64,17 @@ impl<'a> Staged<'a> {
     }
 }
 
-impl Executor {
+impl Compute {
     /// Writes one side of each token to its cell.
-    pub fn store(
+    pub fn store_kv(
         &mut self,
-        (cache, layer): (&mut KvStore, usize),
+        (cache, layer): (&mut dyn KvStore, usize),
         side: Side,
         cells: &[u32],
         steps: HeadSteps,
         heads: &[f32],
     ) -> Result<()> {
-        let shape = cache.layer(layer);
+        let shape = cache.shape().of_layer(layer);
         let ((ty, dim), width) = (shape.head(side), heads.len() / cells.len());
         let mut staged = Staged::new(&mut self.between, cells.len(), shape.row_bytes(side))?;
         self.team.reserve(dim)?;
@@ -97,19 +91,19 @@ impl Executor {
         Ok(())
     }
 
-    /// Turns a layer's keys in some cells further, each by its row of `angles`.
-    pub fn turn_keys(
+    /// Rotates a layer's keys in some cells further, each by its row of the table.
+    pub fn shift_keys(
         &mut self,
-        (cache, layer): (&mut KvStore, usize),
-        cells: impl ExactSizeIterator<Item = u32> + Clone,
-        angles: Angles,
+        (cache, layer): (&mut dyn KvStore, usize),
+        cells: &[u32],
+        rope: RopeRows,
     ) -> Result<()> {
-        let shape = cache.layer(layer);
+        let shape = cache.shape().of_layer(layer);
         let ((ty, dim), rotation) = (shape.head(Side::Key), shape.rotation(Side::Key));
         let mut staged = Staged::new(&mut self.between, cells.len(), shape.row_bytes(Side::Key))?;
         self.team.reserve(dim)?;
-        cells.clone().zip(staged.rows()).for_each(|(cell, row)| cache.read_row(layer, Side::Key, cell, row));
-        let turn = HeadSteps { angles: Some(angles), ..HeadSteps::default() };
+        cells.iter().zip(staged.rows()).for_each(|(&cell, row)| cache.read_row(layer, Side::Key, cell, row));
+        let shift = HeadSteps { rope: Some(rope), ..HeadSteps::default() };
         self.team.for_rows(
             staged.bytes,
             staged.row_bytes,
@@ -121,12 +115,12 @@ impl Executor {
                     let head = &mut Line::floats_mut(lines)[..dim];
                     // The rotation undoes itself.
                     HeadSteps::default().apply(worker.kernels, index, rotation, head);
-                    turn.apply(worker.kernels, index, rotation, head);
+                    shift.apply(worker.kernels, index, rotation, head);
                     worker.kernels.encode_cache_row(ty, head, bytes);
                 }
             },
         );
-        cells.zip(staged.rows()).for_each(|(cell, row)| cache.write_row(layer, Side::Key, cell, row));
+        cells.iter().zip(staged.rows()).for_each(|(&cell, row)| cache.write_row(layer, Side::Key, cell, row));
         Ok(())
     }
 }

@@ -1,36 +1,11 @@
 //! Deciding which matrices are packed into our own memory, and which stay in the file.
 
-use super::entry::Entry;
+use crate::backend::Footprint;
+use crate::program::WeightEntry;
 use crate::source::Source;
 
-#[derive(Clone, Copy)]
-pub struct Placement {
-    pub repack: bool,
-    pub lock: bool,
-}
-
-/// The bytes that a model's matrices take.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Footprint {
-    /// Packed or copied: the system cannot drop these and read them again.
-    pub private: usize,
-    /// Mapped, and read for every token.
-    pub dense: usize,
-    /// Mapped, and read when a token is routed there.
-    pub routed: usize,
-    /// Mapped, with only some rows looked up.
-    pub tables: usize,
-}
-
-impl Footprint {
-    /// What must be in memory for the load to succeed.
-    pub fn required(&self, lock: bool) -> usize {
-        self.private + if lock { self.dense + self.routed + self.tables } else { 0 }
-    }
-}
-
 /// Where each entry goes.
-pub(super) struct Layout {
+pub(super) struct WeightPlaces {
     pub packed: Vec<bool>,
     pub footprint: Footprint,
     /// Whether the mapped dense matrices fit in RAM, and whether the routed ones do too.
@@ -38,15 +13,15 @@ pub(super) struct Layout {
     pub routed_fit: bool,
 }
 
-impl Layout {
-    pub fn new(entries: &[Entry], source: &Source, repack: bool, available: usize) -> Self {
+impl WeightPlaces {
+    pub fn new(entries: &[WeightEntry], source: &Source, repack: bool, available: usize) -> Self {
         let total = |routed_too: bool| -> usize {
-            entries.iter().filter(|entry| routed_too || !entry.routed).map(Entry::packed_bytes).sum()
+            entries.iter().filter(|entry| routed_too || !entry.routed).map(WeightEntry::packed_bytes).sum()
         };
         // Packing all must leave room for the cache. Packing only the dense ones, which keeps them resident, must
         // leave room for the experts in use too.
         let (all, dense) = (total(true) <= available / 5 * 4, total(false) <= available / 2);
-        let packs = |entry: &Entry| {
+        let packs = |entry: &WeightEntry| {
             let affordable = all || (dense && !entry.routed) || source.would_copy(&entry.tensor);
             entry.part.transposed || (repack && entry.multiplied && affordable)
         };
@@ -60,8 +35,8 @@ impl Layout {
             } else if counted.replace(&entry.tensor.name) != Some(&entry.tensor.name) {
                 *match entry {
                     _ if source.would_copy(&entry.tensor) => &mut footprint.private,
-                    Entry { routed: true, .. } => &mut footprint.routed,
-                    Entry { multiplied: true, .. } => &mut footprint.dense,
+                    WeightEntry { routed: true, .. } => &mut footprint.routed,
+                    WeightEntry { multiplied: true, .. } => &mut footprint.dense,
                     _ => &mut footprint.tables,
                 } += entry.tensor.byte_len();
             }
@@ -77,13 +52,13 @@ mod tests {
     use std::io::Write;
 
     use super::*;
-    use crate::backend::cpu::Part;
+    use crate::program::TensorPart;
     use crate::source::Access;
 
     const KIB: usize = 1024;
 
     /// A GGUF with a table of 64 KiB, a dense matrix of 128 and experts of 1024, all F32.
-    fn layout(map: bool, repack: bool, available: usize) -> Layout {
+    fn layout(map: bool, repack: bool, available: usize) -> WeightPlaces {
         let tensors = [("table", 64_u64), ("dense", 128), ("experts", 1024)];
         let mut bytes = [&b"GGUF\x03\0\0\0"[..], &3_u64.to_le_bytes(), &[0; 8]].concat();
         let mut offset = 0_u64;
@@ -99,13 +74,18 @@ mod tests {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&bytes).unwrap();
         let source = Source::from_file(file, 0, Access { map, lock: false }).unwrap();
-        let entry = |tensor: &crate::source::TensorInfo| Entry {
+        let entry = |tensor: &crate::source::TensorInfo| WeightEntry {
             tensor: tensor.clone(),
-            part: Part::single(0..tensor.dims[1]),
+            part: TensorPart::single(0..tensor.dims[1]),
             multiplied: tensor.name != "table",
             routed: tensor.name == "experts",
         };
-        Layout::new(&source.tensors.iter().map(entry).collect::<Vec<_>>(), &source, repack, available * KIB)
+        WeightPlaces::new(
+            &source.tensors.iter().map(entry).collect::<Vec<_>>(),
+            &source,
+            repack,
+            available * KIB,
+        )
     }
 
     #[test]

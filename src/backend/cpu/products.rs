@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Compute;
 use super::prepared::Prepared;
 use super::team::Team;
 use crate::error::Result;
@@ -42,21 +43,56 @@ impl<'a> Affine<'a> {
 }
 
 /// One product and where it goes.
-pub struct Target<'a> {
+pub struct ProductTarget<'a> {
     pub affine: Affine<'a>,
     pub finish: Finish<Affine<'a>>,
     /// A row for each token.
     pub out: GridMut<'a>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ProductTarget<'a> {
     pub fn new(affine: Affine<'a>, finish: Finish<Affine<'a>>, out: &'a mut [f32]) -> Self {
         Self { affine, finish, out: GridMut::new(out, affine.matrix.rows) }
     }
 
-    pub(super) fn matrices(&self) -> impl Iterator<Item = Matrix<'a>> + use<'a> {
+    fn matrices(&self) -> impl Iterator<Item = Matrix<'a>> + use<'a> {
         let gate = if let Finish::Gated(_, gate) = self.finish { Some(gate.matrix) } else { None };
         [Some(self.affine.matrix), gate].into_iter().flatten()
+    }
+}
+
+impl Compute {
+    /// Multiplies the same rows by several matrices, as one step, and takes the targets.
+    pub fn matmul(&mut self, rows: &[f32], targets: &mut [Option<ProductTarget>]) -> Result<()> {
+        let matrices = || targets.iter().flatten().map(|target| target.affine.matrix);
+        let Some(first) = matrices().next() else { return Ok(()) };
+        let types = targets.iter().flatten().flat_map(ProductTarget::matrices).map(|matrix| matrix.ty);
+        self.prepared.fill(&mut self.team, rows, first.cols, types)?;
+        let tokens = self.prepared.inputs(first.ty).tokens;
+        let lines = tokens.len() * matrices().map(|matrix| matrix.panels()).sum::<usize>();
+        let mut targets = targets.iter_mut().filter_map(Option::take).map(|target| (target, tokens));
+        run(&mut self.team, &self.prepared, lines, first.cols, &mut targets)
+    }
+
+    /// Multiplies the start of each head of `rows` by that head's matrix, into the start of that head of `out`.
+    pub fn matmul_heads<'a>(
+        &mut self,
+        matrix: impl Fn(usize) -> Affine<'a> + Sync,
+        (n_tokens, n_head): (usize, usize),
+        rows: &[f32],
+        out: &'a mut [f32],
+    ) -> Result<()> {
+        let (first, count) = (matrix(0).matrix, n_tokens * n_head);
+        let (in_stride, out_stride) = (rows.len() / count, out.len() / count);
+        self.prepared.fill_for(&mut self.team, (rows, in_stride), first.cols, [first.ty], n_tokens > 1)?;
+        self.by_head.clear();
+        self.by_head.extend((0..n_head as u32).flat_map(|head| (head..count as u32).step_by(n_head)));
+        let mut out = GridMut::new(out, n_head * out_stride);
+        let mut targets = self.by_head.chunks_exact(n_tokens).enumerate().map(|(head, rows)| {
+            let out = out.take_cols(out_stride).take_cols(first.rows);
+            (ProductTarget { affine: matrix(head), finish: Finish::Store, out }, rows)
+        });
+        run(&mut self.team, &self.prepared, count * first.panels(), first.cols, &mut targets)
     }
 }
 
@@ -98,11 +134,11 @@ pub(super) fn run<'a>(
     prepared: &Prepared,
     lines: usize,
     cols: usize,
-    targets: impl Iterator<Item = (Target<'a>, &'a [u32])> + Send,
+    targets: &mut (dyn Iterator<Item = (ProductTarget<'a>, &'a [u32])> + Send),
 ) -> Result<()> {
     team.reserve(2 * TASK_LINES * LANES)?;
     let mut shares = Shares::new(team, lines, cols);
-    let mut slabs = targets.flat_map(|(Target { affine, finish, mut out }, tokens)| {
+    let mut slabs = targets.flat_map(|(ProductTarget { affine, finish, mut out }, tokens)| {
         tokens.chunks(TASK_TOKENS).map(move |tokens| (affine, finish, tokens, out.take_rows(tokens.len())))
     });
     let mut slab = slabs.next();

@@ -1,78 +1,29 @@
 //! The steps of layers that keep a state of fixed size: tasks are a sequence's tokens times some channels or a head.
 
-use super::Executor;
+use super::Compute;
+use super::rows::{sigmoid, softplus};
 use crate::error::Result;
-use crate::kernels::{Activation, Convolution, DELTA_TOKENS, DeltaToken, GridMut, Norm};
+use crate::kernels::{Activation, Convolution, DELTA_TOKENS, DeltaToken, GridMut, SSM_TOKENS, SsmToken};
 use crate::memory::RunState;
+use crate::program::{DeltaHeads, SsmHeads};
 
 /// Channels in one task of a convolution.
 const TASK_CHANNELS: usize = 512;
 
-/// Which value heads share a query and a key.
-#[derive(Clone, Copy)]
-pub enum ValueOrder {
-    /// Every `n_key`th.
-    Cycling,
-    /// Neighbours. One row holds their rates and then their decays, group by group, and is given as both.
-    Grouped,
-}
-
-/// The heads of a gated delta net, and what it does to them beside the delta rule.
-pub struct DeltaHeads {
-    pub dim: usize,
-    pub n_key: usize,
-    pub n_value: usize,
-    pub order: ValueOrder,
-    /// For each value head: the state decays by `exp(decay_scale * softplus(x + decay_bias))`.
-    pub decay_scale: Vec<f32>,
-    pub decay_bias: Vec<f32>,
-    /// Gives queries and keys their length.
-    pub query_norm: Norm,
-    pub key_norm: Norm,
-    pub output_norm: Norm,
-}
-
-impl DeltaHeads {
-    /// The length of a token's queries, keys and values together.
-    pub fn channels(&self) -> usize {
-        (2 * self.n_key + self.n_value) * self.dim
-    }
-
-    fn key_head(&self, head: usize) -> usize {
-        match self.order {
-            ValueOrder::Cycling => head % self.n_key,
-            ValueOrder::Grouped => head / (self.n_value / self.n_key),
-        }
-    }
-
-    /// Where a token's rate and its decay for a value head are in their inputs.
-    fn rate_and_decay(&self, token: usize, head: usize) -> [usize; 2] {
-        match self.order {
-            ValueOrder::Cycling => [token * self.n_value + head; 2],
-            ValueOrder::Grouped => {
-                let group = self.n_value / self.n_key;
-                let rate = 2 * token * self.n_value + self.key_head(head) * group + head;
-                [rate, rate + group]
-            }
-        }
-    }
-}
-
-/// A row for each token of the pass.
+/// A row for each token of the ubatch.
 pub struct DeltaInputs<'a> {
     /// Queries, keys, then values.
-    pub heads: &'a [f32],
+    pub qkv: &'a [f32],
     pub gates: &'a [f32],
     pub decays: &'a [f32],
     pub rates: &'a [f32],
 }
 
-fn softplus(x: f32) -> f32 {
-    if x > 20.0 { x } else { x.exp().ln_1p() }
-}
-
-pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + (-x).exp())
+/// Likewise.
+pub struct SsmInputs<'a> {
+    pub xbc: &'a [f32],
+    pub time_steps: &'a [f32],
+    pub gates: &'a [f32],
 }
 
 /// Gives each run its rows. The runs are in order, but may leave out tokens.
@@ -89,7 +40,7 @@ fn with_rows<'a, 'r>(
     })
 }
 
-impl Executor {
+impl Compute {
     /// Filters `rows` in place along each run.
     pub fn convolve<'a>(
         &mut self,
@@ -98,7 +49,7 @@ impl Executor {
         rows: GridMut,
     ) {
         let tasks = with_rows(runs, rows).flat_map(|(run, mut rows)| {
-            let histories = run.conv.chunks_mut(TASK_CHANNELS * filter.history_len());
+            let histories = run.state.chunks_mut(TASK_CHANNELS * filter.history_len());
             (0..)
                 .step_by(TASK_CHANNELS)
                 .zip(histories)
@@ -110,7 +61,7 @@ impl Executor {
     }
 
     /// Takes each run's state through its tokens, and writes the gated answers to their queries.
-    pub fn delta_net<'a>(
+    pub fn delta_scan<'a>(
         &mut self,
         heads: &DeltaHeads,
         inputs: &DeltaInputs,
@@ -120,7 +71,7 @@ impl Executor {
         let DeltaHeads { dim, n_key, n_value, .. } = *heads;
         self.team.reserve(DELTA_TOKENS * 2 * dim)?;
         let runs = with_rows(runs, GridMut::new(out, n_value * dim));
-        let tasks = runs.flat_map(|(RunState { tokens, state, .. }, mut out)| {
+        let tasks = runs.flat_map(|(RunState { tokens, state }, mut out)| {
             let states = state.chunks_exact_mut(dim * dim).enumerate();
             states.map(move |(head, state)| (head, tokens.clone(), state, out.take_cols(dim)))
         });
@@ -131,7 +82,7 @@ impl Executor {
                     (first..run.end.min(first + DELTA_TOKENS), [DeltaToken::default(); DELTA_TOKENS]);
                 let places = tokens.iter_mut().zip(worker.scratch.chunks_exact_mut(2 * dim));
                 for (index, (token, place)) in group.clone().zip(places) {
-                    let part = |part: usize| &inputs.heads[index * heads.channels() + part * dim..][..dim];
+                    let part = |part: usize| &inputs.qkv[index * heads.channels() + part * dim..][..dim];
                     let (query, key) = place.split_at_mut(dim);
                     query.copy_from_slice(part(key_head));
                     key.copy_from_slice(part(n_key + key_head));
@@ -152,5 +103,47 @@ impl Executor {
             }
         });
         Ok(())
+    }
+
+    /// Takes each run's state through its tokens, and writes their gated outputs.
+    pub fn ssm_scan<'a>(
+        &mut self,
+        heads: &SsmHeads,
+        inputs: &SsmInputs,
+        runs: impl Iterator<Item = RunState<'a>> + Send,
+        out: &mut [f32],
+    ) {
+        let (&SsmHeads { n_head, head_dim, n_group, d_state, .. }, d_inner) = (heads, heads.d_inner());
+        let tasks =
+            with_rows(runs, GridMut::new(out, d_inner)).flat_map(|(RunState { tokens, state }, mut out)| {
+                let states = state.chunks_exact_mut(head_dim * d_state).enumerate();
+                states.map(move |(head, state)| (head, tokens.clone(), state, out.take_cols(head_dim)))
+            });
+        self.team.for_each(tasks, |worker, (head, run, state, mut out)| {
+            let group = head / (n_head / n_group);
+            for first in run.clone().step_by(SSM_TOKENS) {
+                let (indices, mut tokens) =
+                    (first..run.end.min(first + SSM_TOKENS), [SsmToken::default(); SSM_TOKENS]);
+                for (index, token) in indices.clone().zip(&mut tokens) {
+                    let (x, bc) = inputs.xbc[index * heads.channels()..].split_at(d_inner);
+                    let [b, c] = [group, n_group + group].map(|part| &bc[part * d_state..][..d_state]);
+                    let dt = softplus(inputs.time_steps[index * n_head + head] + heads.dt_bias[head]);
+                    *token = SsmToken {
+                        x: &x[head * head_dim..][..head_dim],
+                        b,
+                        c,
+                        dt,
+                        decay: (dt * heads.a[head]).exp(),
+                    };
+                }
+                let mut outputs = out.take_rows(indices.len());
+                worker.kernels.ssm_scan(&tokens[..indices.len()], state, &mut outputs);
+                for (row, (index, token)) in indices.zip(&tokens).enumerate() {
+                    let gate = &inputs.gates[index * d_inner + head * head_dim..][..head_dim];
+                    worker.kernels.add_scaled(outputs.row(row), token.x, heads.d[head]);
+                    worker.kernels.activate(Activation::Silu, Some(gate), outputs.row(row));
+                }
+            }
+        });
     }
 }

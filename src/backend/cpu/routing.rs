@@ -3,72 +3,26 @@
 use std::ops::Range;
 
 use super::products::TASK_TOKENS;
-use super::sigmoid;
+use super::rows::{sigmoid, softmax};
 use crate::error::{Result, try_resize};
+use crate::program::{ExpertGroups, Gating, RoutingRule};
 
 /// What the chosen weights are divided by if they are all zero.
 const LEAST_TOTAL: f32 = 1e-20;
 
-/// How scores become weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gating {
-    Softmax,
-    Sigmoid,
-}
-
-/// The experts form equal groups, and a token stays within those whose best two experts are best.
-#[derive(Clone, Copy, Debug)]
-pub struct Groups {
-    pub count: usize,
-    pub used: usize,
-}
-
-#[derive(Clone, Debug)]
-pub struct RoutingRule {
-    pub n_expert: usize,
-    pub n_used: usize,
-    pub gating: Gating,
-    /// Added to the weights for choosing, but not for mixing.
-    pub bias: Option<Vec<f32>>,
-    pub groups: Option<Groups>,
-    /// Whether the chosen weights are made to add up to one.
-    pub normalized: bool,
-    pub scale: f32,
-}
-
-impl RoutingRule {
-    /// The best experts, weighted by the softmax over those.
-    pub fn best(n_used: usize, n_expert: usize) -> Self {
-        Self {
-            n_expert,
-            n_used,
-            gating: Gating::Softmax,
-            bias: None,
-            groups: None,
-            normalized: true,
-            scale: 1.0,
-        }
-    }
-
-    fn weigh(&self, scores: &mut [f32]) {
-        match self.gating {
-            Gating::Sigmoid => scores.iter_mut().for_each(|score| *score = sigmoid(*score)),
-            Gating::Softmax => {
-                let peak = scores.iter().copied().fold(f32::MIN, f32::max);
-                scores.iter_mut().for_each(|score| *score = (*score - peak).exp());
-                let total: f32 = scores.iter().sum();
-                scores.iter_mut().for_each(|score| *score /= total);
-            }
-        }
+fn weigh(gating: Gating, scores: &mut [f32]) {
+    match gating {
+        Gating::Sigmoid => scores.iter_mut().for_each(|score| *score = sigmoid(*score)),
+        Gating::Softmax => softmax(scores),
     }
 }
 
 /// A merit, and the number of the expert or group that has it.
-type Candidate = (f32, u32);
+type Merit = (f32, u32);
 
 /// Keeps the best, in order. Of equals the lower number wins.
-fn keep_best(candidates: &mut Vec<Candidate>, count: usize) {
-    let better = |a: &Candidate, b: &Candidate| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+fn keep_best(candidates: &mut Vec<Merit>, count: usize) {
+    let better = |a: &Merit, b: &Merit| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
     candidates.select_nth_unstable_by(count - 1, better);
     candidates.truncate(count);
     candidates.sort_unstable_by(better);
@@ -86,8 +40,8 @@ pub struct Routing {
     /// The experts that have any slots.
     pub(super) groups: Vec<(usize, Range<usize>)>,
     visits: Vec<(u32, u32, f32)>,
-    candidates: Vec<Candidate>,
-    group_candidates: Vec<Candidate>,
+    candidates: Vec<Merit>,
+    group_candidates: Vec<Merit>,
 }
 
 impl Routing {
@@ -95,7 +49,7 @@ impl Routing {
     pub fn route(&mut self, rule: &RoutingRule, scores: &mut [f32]) -> Result<()> {
         try_resize(&mut self.visits, scores.len() / rule.n_expert * rule.n_used, (0, 0, 0.0), "routing")?;
         for (token, weights) in scores.chunks_exact_mut(rule.n_expert).enumerate() {
-            rule.weigh(weights);
+            weigh(rule.gating, weights);
             self.choose(rule, weights);
             let chosen = self.candidates.iter().map(|&(_, expert)| (expert, weights[expert as usize]));
             let total = if rule.normalized { chosen.clone().map(|(_, weight)| weight).sum() } else { 1.0 };
@@ -130,7 +84,7 @@ impl Routing {
             &mut self.candidates,
             weights.iter().zip(0..).map(|(weight, expert)| (weight + bias(expert), expert)),
         );
-        if let Some(Groups { count, used }) = rule.groups {
+        if let Some(ExpertGroups { count, used }) = rule.groups {
             let size = rule.n_expert / count;
             refill(&mut self.group_candidates, self.candidates.chunks_exact(size).map(best_two).zip(0..));
             keep_best(&mut self.group_candidates, used);
@@ -145,9 +99,9 @@ impl Routing {
 }
 
 /// The sum of the two highest merits.
-fn best_two(group: &[Candidate]) -> f32 {
+fn best_two(group: &[Merit]) -> f32 {
     let rank =
-        |[first, second]: [f32; 2], &(merit, _): &Candidate| [first.max(merit), second.max(first.min(merit))];
+        |[first, second]: [f32; 2], &(merit, _): &Merit| [first.max(merit), second.max(first.min(merit))];
     group.iter().fold([f32::MIN; 2], rank).iter().sum()
 }
 
@@ -183,7 +137,7 @@ mod tests {
         let rule = RoutingRule {
             gating: Gating::Sigmoid,
             bias: Some(vec![3.0, -3.0, -3.0, 0.0, 1.0, 2.0]),
-            groups: Some(Groups { count: 2, used: 1 }),
+            groups: Some(ExpertGroups { count: 2, used: 1 }),
             normalized: false,
             scale: 2.5,
             ..RoutingRule::best(2, 6)

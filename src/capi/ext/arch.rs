@@ -4,49 +4,16 @@ use std::ffi::{CStr, c_char};
 
 use super::cxx::CxxString;
 use crate::capi::guard::report;
+use crate::model::Family;
 
 const UNKNOWN: (i32, &CStr) = (180, c"(unknown)");
 
-/// From `enum llm_arch`: those that can be loaded, and those that libmtmd names, so that a refusal names them.
-const ARCHITECTURES: &[(i32, &CStr)] = &[
-    (1, c"llama"),
-    (13, c"bert"),
-    (24, c"qwen2"),
-    (25, c"qwen2moe"),
-    (26, c"qwen2vl"),
-    (28, c"qwen3"),
-    (29, c"qwen3moe"),
-    (31, c"qwen3next"),
-    (32, c"qwen3vl"),
-    (33, c"qwen3vlmoe"),
-    (34, c"qwen35"),
-    (35, c"qwen35moe"),
-    (41, c"phi3"),
-    (48, c"internlm2"),
-    (49, c"minicpm"),
-    (51, c"gemma"),
-    (52, c"gemma2"),
-    (53, c"gemma3"),
-    (55, c"gemma4"),
-    (71, c"olmo2"),
-    (72, c"olmoe"),
-    (78, c"deepseek2"),
-    (85, c"glm4"),
-    (86, c"glm4moe"),
-    (97, c"exaone"),
-    (98, c"exaone4"),
-    (104, c"granite"),
-    (105, c"granitemoe"),
-    (120, c"ernie4_5"),
-    (121, c"ernie4_5-moe"),
-    (127, c"smollm3"),
-    (128, c"gpt-oss"),
-    (129, c"lfm2"),
-    (130, c"lfm2moe"),
-    (137, c"seed_oss"),
-    (144, c"mistral3"),
-    (169, c"tiny-voca"),
-];
+/// An architecture that libmtmd names, so that its refusal names it too.
+const TINY_VOCA: (i32, &CStr) = (169, c"tiny-voca");
+
+fn architectures() -> impl Iterator<Item = (i32, &'static CStr)> {
+    Family::all().map(|family| (family.number, family.name)).chain([TINY_VOCA])
+}
 
 /// From `enum llm_kv`: those that libmtmd uses. A name that starts with a dot follows the architecture's.
 const KEYS: &[(i32, &str)] = &[
@@ -70,7 +37,7 @@ const KEYS: &[(i32, &str)] = &[
 ];
 
 fn name_of(architecture: i32) -> &'static CStr {
-    ARCHITECTURES.iter().find(|&&(id, _)| id == architecture).unwrap_or(&UNKNOWN).1
+    architectures().find(|&(id, _)| id == architecture).unwrap_or(UNKNOWN).1
 }
 
 #[unsafe(export_name = "_Z15llama_arch_name8llm_arch")]
@@ -80,7 +47,7 @@ extern "C" fn arch_name(architecture: i32) -> *const c_char {
 
 #[unsafe(export_name = "_Z22llama_arch_from_stringRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE")]
 extern "C" fn arch_from_string(name: &CxxString) -> i32 {
-    ARCHITECTURES.iter().find(|(_, known)| known.to_bytes() == name.bytes()).unwrap_or(&UNKNOWN).0
+    architectures().find(|(_, known)| known.to_bytes() == name.bytes()).unwrap_or(UNKNOWN).0
 }
 
 #[unsafe(export_name = "_Z18llama_arch_kv_nameB5cxx118llm_arch6llm_kv")]

@@ -4,7 +4,6 @@ use std::ffi::CString;
 
 use super::ftype::{self, llama_ftype};
 use super::llama_model;
-use super::size_label::size_label;
 use crate::capi::c_enum::CEnum;
 use crate::capi::pointers::c_string;
 use crate::model::Config;
@@ -12,7 +11,7 @@ use crate::model::Config;
 /// Such as "qwen3 0.6B Q4_0".
 pub(super) fn description(config: &Config, ftype: CEnum<llama_ftype>) -> CString {
     let file_type = ftype::name(ftype).to_string_lossy();
-    c_string(format!("{} {} {file_type}", config.architecture, size_label(config)).as_bytes())
+    c_string(format!("{} {} {file_type}", config.architecture, config.size_label).as_bytes())
 }
 
 pub(super) fn log_summary(loaded: &llama_model) {

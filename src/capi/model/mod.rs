@@ -9,7 +9,6 @@ pub mod overrides;
 pub mod params;
 pub mod properties;
 pub mod save;
-mod size_label;
 
 use std::ffi::CString;
 use std::sync::Arc;

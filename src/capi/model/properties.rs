@@ -12,7 +12,7 @@ use super::{llama_model, query};
 use crate::capi::c_enum::CEnum;
 use crate::capi::types::{LLAMA_TOKEN_NULL, llama_token};
 use crate::capi::vocab::llama_vocab;
-use crate::memory::LayerMemory;
+use crate::memory::MemoryShape;
 use crate::model::{Config, RopeKind, Sections};
 use crate::source::TensorInfo;
 
@@ -32,10 +32,10 @@ pub enum llama_rope_type {
 
 fn rope_type(config: &Config) -> llama_rope_type {
     match config.rope.kind {
-        RopeKind::Neighbours => LLAMA_ROPE_TYPE_NORM,
-        RopeKind::Halves => LLAMA_ROPE_TYPE_NEOX,
-        RopeKind::Axes(Sections::Consecutive) => LLAMA_ROPE_TYPE_MROPE,
-        RopeKind::Axes(Sections::Interleaved) => LLAMA_ROPE_TYPE_IMROPE,
+        RopeKind::Normal => LLAMA_ROPE_TYPE_NORM,
+        RopeKind::Neox => LLAMA_ROPE_TYPE_NEOX,
+        RopeKind::Mrope(Sections::Consecutive) => LLAMA_ROPE_TYPE_MROPE,
+        RopeKind::Mrope(Sections::Interleaved) => LLAMA_ROPE_TYPE_IMROPE,
         // BERT rotates nothing, but upstream files it with the relatives that do.
         RopeKind::None if config.architecture == "bert" => LLAMA_ROPE_TYPE_NEOX,
         RopeKind::None => LLAMA_ROPE_TYPE_NONE,
@@ -167,16 +167,24 @@ pub unsafe extern "C-unwind" fn llama_model_has_decoder(model: *const llama_mode
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_model_n_swa(model: *const llama_model) -> i32 {
     // SAFETY: the caller's contract.
-    let width = unsafe { query(model, 0, |loaded| loaded.model.config.memory.window.unwrap_or(0)) };
+    let width = unsafe { query(model, 0, |loaded| loaded.model.config.memory.n_swa.unwrap_or(0)) };
     width as i32 - crate::capi::stock_program::hidden_window(width)
 }
 
 /// Whether the model has both recurrent and attention layers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_model_is_hybrid(model: *const llama_model) -> bool {
-    let is_recurrent = |layer: &LayerMemory| matches!(layer, LayerMemory::Recurrent { .. });
+    let is_hybrid = |memory: &MemoryShape| memory.has_states() && memory.has_kv();
     // SAFETY: the caller's contract.
-    unsafe { query(model, false, |loaded| loaded.model.config.memory.layers.iter().any(is_recurrent)) }
+    unsafe { query(model, false, |loaded| is_hybrid(&loaded.model.config.memory)) }
+}
+
+/// Whether the model keeps a state of fixed size in place of a cache.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn llama_model_is_recurrent(model: *const llama_model) -> bool {
+    let is_recurrent = |memory: &MemoryShape| memory.has_states() && !memory.has_kv();
+    // SAFETY: the caller's contract.
+    unsafe { query(model, false, |loaded| is_recurrent(&loaded.model.config.memory)) }
 }
 
 // No family that can be loaded has the features below.
@@ -193,13 +201,6 @@ pub unsafe extern "C-unwind" fn llama_model_has_encoder(model: *const llama_mode
 pub unsafe extern "C-unwind" fn llama_model_decoder_start_token(model: *const llama_model) -> llama_token {
     // SAFETY: the caller's contract.
     unsafe { query(model, LLAMA_TOKEN_NULL, |_| LLAMA_TOKEN_NULL) }
-}
-
-/// Whether the model keeps a state of fixed size in place of a cache.
-#[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn llama_model_is_recurrent(model: *const llama_model) -> bool {
-    // SAFETY: the caller's contract.
-    unsafe { query(model, false, |_| false) }
 }
 
 /// Whether the model generates by diffusion.

@@ -14,11 +14,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use moves::{Movement, Selection, Split};
-use pool::Pool;
+use pool::CellPool;
 use window::Slot;
 
 use super::sequences::{MAX_SEQUENCES, SequenceSet};
-use super::stores::Reach;
+use super::shape::CacheId;
 use super::token::Token;
 use crate::error::Result;
 use crate::os::grow::Grow;
@@ -69,13 +69,13 @@ struct Cell {
 }
 
 /// The places of one store.
-struct Places {
-    pool: Pool,
+struct StorePlaces {
+    pool: CellPool,
     /// By how many positions each key still has to be rotated.
     shifts: BTreeMap<u32, i32>,
 }
 
-impl Places {
+impl StorePlaces {
     fn free(&mut self, place: u32) {
         self.shifts.remove(&place);
         self.pool.give_back(place);
@@ -85,8 +85,8 @@ impl Places {
 pub struct Cells {
     capacity: Capacity,
     has_window: bool,
-    /// By [`Reach`].
-    places: [Places; 2],
+    /// By [`CacheId`].
+    places: [StorePlaces; 2],
     /// Up to the highest cell ever used.
     cells: Vec<Cell>,
     /// The cells of each sequence by position. Equal positions keep their order of arrival, so the order in which
@@ -98,8 +98,10 @@ pub struct Cells {
 
 impl Cells {
     pub fn new(capacity: Capacity, has_window: bool) -> Self {
-        let places =
-            || Places { pool: Pool::new(capacity.cells, capacity.sequences), shifts: BTreeMap::new() };
+        let places = || StorePlaces {
+            pool: CellPool::new(capacity.cells, capacity.sequences),
+            shifts: BTreeMap::new(),
+        };
         Self {
             capacity,
             has_window,
@@ -115,16 +117,16 @@ impl Cells {
     }
 
     pub fn used(&self) -> usize {
-        self.places[Reach::Full as usize].pool.used()
+        self.places[CacheId::Full as usize].pool.used()
     }
 
     pub fn used_slots(&self) -> usize {
-        self.places[Reach::Window as usize].pool.used()
+        self.places[CacheId::Swa as usize].pool.used()
     }
 
     /// The end of the last place that is in use in a store.
-    pub fn extent(&self, reach: Reach) -> usize {
-        self.places[reach as usize].pool.extent()
+    pub fn extent(&self, cache: CacheId) -> usize {
+        self.places[cache as usize].pool.extent()
     }
 
     pub fn get(&self, cell: u32) -> &Token {
@@ -187,7 +189,7 @@ impl Cells {
 
     /// Takes the memory for `count` more cells, and for as many more tokens in each of some sequences.
     pub fn make_room(&mut self, count: usize, sequences: SequenceSet) -> Result<()> {
-        let extent = self.places[Reach::Full as usize].pool.extent_after(count);
+        let extent = self.places[CacheId::Full as usize].pool.extent_after(count);
         self.cells.make_room(extent.saturating_sub(self.cells.len()), PURPOSE)?;
         sequences.iter().try_for_each(|sequence| self.sequences[sequence].make_room(count, PURPOSE))
     }
@@ -272,7 +274,7 @@ impl Cells {
     }
 
     fn occupy(&mut self, token: Token, previous: Option<u32>) -> u32 {
-        let cell = self.places[Reach::Full as usize].pool.take(previous);
+        let cell = self.places[CacheId::Full as usize].pool.take(previous);
         if self.cells.len() <= cell as usize {
             self.cells.resize(cell as usize + 1, Cell::default());
         }
@@ -287,7 +289,7 @@ impl Cells {
         token.owners.remove(owner);
         if token.owners.is_empty() {
             *token = Token::default();
-            self.places[Reach::Full as usize].free(cell);
+            self.places[CacheId::Full as usize].free(cell);
         }
     }
 }

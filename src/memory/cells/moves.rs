@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{ALL_POSITIONS, Cells, PURPOSE};
 use crate::error::Result;
 use crate::memory::sequences::SequenceSet;
-use crate::memory::stores::Reach;
+use crate::memory::shape::CacheId;
 use crate::memory::token::{Token, text_position};
 use crate::os::grow::try_collect;
 
@@ -34,7 +34,7 @@ pub struct Selection {
 /// A shared place of a store, whose data must be copied to a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Split {
-    pub reach: Reach,
+    pub cache: CacheId,
     pub from: u32,
     pub to: u32,
 }
@@ -60,7 +60,7 @@ impl Cells {
             }
         }
         let splits = self.selected(selection).filter(|token| self.must_split(token)).count();
-        Ok(super::Pool::growth(splits))
+        Ok(super::CellPool::growth(splits))
     }
 
     /// The sequences in which tokens would move.
@@ -100,8 +100,8 @@ impl Cells {
             let place = &mut self.cells[cell as usize].token.place;
             // A picture moves as a whole: its rows and columns count from its position.
             place[..3].iter_mut().for_each(|axis| *axis = axis.saturating_add(distance));
-            for (reach, place) in self.places_of(cell) {
-                let owed = self.places[reach as usize].shifts.entry(place).or_default();
+            for (cache, place) in self.places_of(cell) {
+                let owed = self.places[cache as usize].shifts.entry(place).or_default();
                 *owed = owed.saturating_add(distance);
             }
         }
@@ -120,14 +120,14 @@ impl Cells {
     }
 
     /// The rotations that the keys of a store owe since their tokens moved.
-    pub fn shifts(&self, reach: Reach) -> Result<Vec<(u32, i32)>> {
-        let shifts = self.places[reach as usize].shifts.iter();
+    pub fn shifts(&self, cache: CacheId) -> Result<Vec<(u32, i32)>> {
+        let shifts = self.places[cache as usize].shifts.iter();
         try_collect(shifts.map(|(&place, &delta)| (place, delta)).filter(|&(_, delta)| delta != 0), PURPOSE)
     }
 
     /// Notes that [`Self::shifts`] have been made.
-    pub fn forget_shifts(&mut self, reach: Reach) {
-        self.places[reach as usize].shifts.clear();
+    pub fn forget_shifts(&mut self, cache: CacheId) {
+        self.places[cache as usize].shifts.clear();
     }
 
     fn selected(&self, selection: &Selection) -> impl DoubleEndedIterator<Item = &Token> {
@@ -139,8 +139,8 @@ impl Cells {
         self.capacity.is_separate() && token.owners.len() > 1
     }
 
-    fn places_of(&self, cell: u32) -> impl Iterator<Item = (Reach, u32)> + use<> {
-        std::iter::once((Reach::Full, cell)).chain(self.slot(cell).map(|slot| (Reach::Window, slot)))
+    fn places_of(&self, cell: u32) -> impl Iterator<Item = (CacheId, u32)> + use<> {
+        std::iter::once((CacheId::Full, cell)).chain(self.slot(cell).map(|slot| (CacheId::Swa, slot)))
     }
 
     /// Gives a sequence its own cell in place of a shared one. There is always one free, since the shared cell
@@ -152,9 +152,9 @@ impl Cells {
         if self.holds(shared, sequence) {
             self.hold(own, owners, previous);
         }
-        for ((reach, from), (_, to)) in self.places_of(shared).zip(self.places_of(own)) {
-            splits.push(Split { reach, from, to });
-            let shifts = &mut self.places[reach as usize].shifts;
+        for ((cache, from), (_, to)) in self.places_of(shared).zip(self.places_of(own)) {
+            splits.push(Split { cache, from, to });
+            let shifts = &mut self.places[cache as usize].shifts;
             if let Some(&owed) = shifts.get(&from) {
                 shifts.insert(to, owed);
             }

@@ -5,7 +5,7 @@
 
 const BLOCK: usize = u64::BITS as usize;
 
-pub struct Pool {
+pub struct CellPool {
     capacity: usize,
     /// How many blocks may be partly filled because a sequence is still growing into them.
     open_blocks: usize,
@@ -19,7 +19,7 @@ pub struct Pool {
     first_empty: usize,
 }
 
-impl Pool {
+impl CellPool {
     pub fn new(capacity: usize, sequences: usize) -> Self {
         let blocks = Vec::new();
         Self {
@@ -116,7 +116,7 @@ impl Pool {
 mod tests {
     use super::*;
 
-    fn take_run(pool: &mut Pool, len: usize) -> Vec<u32> {
+    fn take_run(pool: &mut CellPool, len: usize) -> Vec<u32> {
         let mut cells = Vec::new();
         (0..len).for_each(|_| cells.push(pool.take(cells.last().copied())));
         cells
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn sequences_that_grow_in_turn_get_runs() {
-        let mut pool = Pool::new(1024, 2);
+        let mut pool = CellPool::new(1024, 2);
         let mut cells = [Vec::new(), Vec::new()];
         for turn in 0..200 {
             let cells = &mut cells[turn % 2];
@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn every_cell_can_be_used() {
-        let mut pool = Pool::new(150, 8);
+        let mut pool = CellPool::new(150, 8);
         let mut cells: Vec<u32> = (0..10).flat_map(|_| take_run(&mut pool, 15)).collect();
         cells.sort_unstable();
         assert!(cells.into_iter().eq(0..150));
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn low_blocks_are_used_again() {
-        let mut pool = Pool::new(1024, 1);
+        let mut pool = CellPool::new(1024, 1);
         take_run(&mut pool, 256);
         (64..128).for_each(|cell| pool.give_back(cell));
         assert_eq!(pool.take(Some(255)), 64);
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn holes_are_filled_before_memory_grows_far() {
-        let mut pool = Pool::new(1 << 20, 1);
+        let mut pool = CellPool::new(1 << 20, 1);
         let highest = (0..1000).map(|_| pool.take(None)).max();
         assert!(highest < Some(1700), "{highest:?}");
     }

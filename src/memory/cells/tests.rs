@@ -77,9 +77,9 @@ fn a_shift_moves_shared_tokens_in_all_unified_sequences() {
     cells.copy(0, 1, ALL_POSITIONS).unwrap();
     reposition(&mut cells, 0, 2..4, Movement::Add(-3)).unwrap();
     assert_eq!(cells.sequence(1), [placed[0], placed[3], placed[1]]);
-    assert_eq!((cells.shifts(Reach::Full).unwrap(), cells.used()), (vec![(placed[3], -3)], 3));
-    cells.forget_shifts(Reach::Full);
-    assert_eq!(cells.shifts(Reach::Full).unwrap(), []);
+    assert_eq!((cells.shifts(CacheId::Full).unwrap(), cells.used()), (vec![(placed[3], -3)], 3));
+    cells.forget_shifts(CacheId::Full);
+    assert_eq!(cells.shifts(CacheId::Full).unwrap(), []);
 }
 
 #[test]
@@ -91,8 +91,8 @@ fn a_shift_splits_cells_shared_by_separate_sequences() {
     let copies = reposition(&mut cells, 1, 2..9, Movement::Add(-1)).unwrap();
     let own = cells.sequence(1)[2];
     assert_eq!((positions(&cells, 0), positions(&cells, 1)), (vec![0, 1, 7], vec![0, 1, 6]));
-    assert_eq!(copies, [Split { reach: Reach::Full, from: placed[2], to: own }]);
-    assert_eq!(cells.shifts(Reach::Full).unwrap(), [(placed[2], 5), (own, 4)]);
+    assert_eq!(copies, [Split { cache: CacheId::Full, from: placed[2], to: own }]);
+    assert_eq!(cells.shifts(CacheId::Full).unwrap(), [(placed[2], 5), (own, 4)]);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn a_freed_cell_owes_no_rotation() {
     reposition(&mut cells, 0, ALL_POSITIONS, Movement::Add(3)).unwrap();
     cells.remove(0, ALL_POSITIONS);
     fill(&mut cells, 0, 0..2);
-    assert_eq!(cells.shifts(Reach::Full).unwrap(), []);
+    assert_eq!(cells.shifts(CacheId::Full).unwrap(), []);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_slot_is_freed_when_its_last_holder_evicts_it() {
         assert!(cells.hold(cell, SequenceSet::of(0), None).is_some());
     }
     cells.copy(0, 1, 0..4).unwrap();
-    let slots = |cells: &Cells| cells.places[Reach::Window as usize].pool.used();
+    let slots = |cells: &Cells| cells.places[CacheId::Swa as usize].pool.used();
     cells.evict(0, 5);
     assert_eq!((cells.window_start(0), cells.window_start(1), slots(&cells)), (5, 0, 5));
     // Token 4 is in no window, so what the copy had before it is of no use.

@@ -1,4 +1,4 @@
-//! Which tokens are still in the cache of the windowed layers.
+//! Which tokens are still in the cache of the SWA layers.
 //!
 //! Such a token has a *slot* there beside its cell. Each sequence *holds* the slots of its last tokens, with no gap,
 //! and may *keep* earlier ones to go back to. A slot is freed when no sequence holds or keeps it.
@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Cells;
 use crate::memory::sequences::SequenceSet;
-use crate::memory::stores::Reach;
+use crate::memory::shape::CacheId;
 
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
@@ -54,7 +54,7 @@ impl Cells {
             slot.holders = slot.holders.union(holders);
             return None;
         }
-        let place = self.places[Reach::Window as usize].pool.take(previous);
+        let place = self.places[CacheId::Swa as usize].pool.take(previous);
         Some(slot.insert(Slot { place, holders, keepers: SequenceSet::default() }).place)
     }
 
@@ -117,7 +117,7 @@ impl Cells {
         let entry = &mut self.cells[cell as usize].slot;
         entry.as_mut().map(change);
         if let Some(slot) = entry.take_if(|slot| slot.holders.is_empty() && slot.keepers.is_empty()) {
-            self.places[Reach::Window as usize].free(slot.place);
+            self.places[CacheId::Swa as usize].free(slot.place);
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::State;
+use super::RecurrentState;
 
-/// A sequence gets a checkpoint whenever a pass begins this many tokens after its last one.
+/// A sequence gets a checkpoint whenever a ubatch begins this many tokens after its last one.
 pub const SPACING: usize = 32;
 
 /// How much likelier a sequence is to go back to a fork or the end of a prompt than to anywhere else.
 const LANDMARK_WEIGHT: f32 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// The next pass changes it in place.
+pub enum SnapshotRole {
+    /// The next ubatch changes it in place.
     Latest,
     Checkpoint,
     /// A checkpoint shortly before the end of a prompt, where a chat's next turn parts from this one.
@@ -25,13 +25,13 @@ pub enum Role {
 #[derive(Clone)]
 pub struct Snapshot {
     pub len: usize,
-    pub role: Role,
-    pub state: Arc<State>,
+    pub role: SnapshotRole,
+    pub state: Arc<RecurrentState>,
 }
 
 #[derive(Clone, Default)]
 pub struct Lineage {
-    /// By length. Only the last can be [`Role::Latest`].
+    /// By length. Only the last can be [`SnapshotRole::Latest`].
     snapshots: Vec<Snapshot>,
     pub(super) anchored: bool,
 }
@@ -64,7 +64,7 @@ impl Lineage {
         len == self.checkpoints().last().map_or(0, |last| last.len)
     }
 
-    pub(super) fn truncate(&mut self, len: usize) -> impl Iterator<Item = Arc<State>> {
+    pub(super) fn truncate(&mut self, len: usize) -> impl Iterator<Item = Arc<RecurrentState>> {
         let kept = self.snapshots.partition_point(|snapshot| snapshot.len <= len);
         self.anchored &= kept > 0;
         self.snapshots.drain(kept..).map(|snapshot| snapshot.state)
@@ -75,35 +75,37 @@ impl Lineage {
     pub(super) fn renumber(&mut self, new_len: impl Fn(usize) -> Option<usize>) {
         self.snapshots.retain_mut(|snapshot| new_len(snapshot.len).map(|len| snapshot.len = len).is_some());
         self.anchored &= !self.snapshots.is_empty();
-        if let Some(latest) = self.snapshots.last_mut().filter(|last| last.role == Role::Latest) {
-            latest.role = Role::Checkpoint;
+        if let Some(latest) = self.snapshots.last_mut().filter(|last| last.role == SnapshotRole::Latest) {
+            latest.role = SnapshotRole::Checkpoint;
         }
     }
 
     /// Returns the state that was the latest until now.
-    pub(super) fn push(&mut self, snapshot: Snapshot) -> Option<Arc<State>> {
-        let passed = self.snapshots.pop_if(|last| last.role == Role::Latest);
+    pub(super) fn push(&mut self, snapshot: Snapshot) -> Option<Arc<RecurrentState>> {
+        let passed = self.snapshots.pop_if(|last| last.role == SnapshotRole::Latest);
         self.snapshots.push(snapshot);
         passed.map(|passed| passed.state)
     }
 
-    pub(super) fn take_unshared_latest(&mut self) -> Option<Arc<State>> {
-        let is_own = |last: &mut Snapshot| last.role == Role::Latest && Arc::strong_count(&last.state) == 1;
+    pub(super) fn take_unshared_latest(&mut self) -> Option<Arc<RecurrentState>> {
+        let is_own =
+            |last: &mut Snapshot| last.role == SnapshotRole::Latest && Arc::strong_count(&last.state) == 1;
         self.snapshots.pop_if(is_own).map(|latest| latest.state)
     }
 
     /// If there are more than `limit` checkpoints, gives up the one whose loss makes the fewest tokens be computed
     /// again for each token removed. So they lie ever further apart towards the sequence's start. The
     /// newest of each role stays.
-    pub(super) fn drop_checkpoint_over(&mut self, limit: usize) -> Option<Arc<State>> {
+    pub(super) fn drop_checkpoint_over(&mut self, limit: usize) -> Option<Arc<RecurrentState>> {
         let checkpoints = self.checkpoints();
         let end = checkpoints.last().filter(|_| checkpoints.len() > limit)?.len;
-        let landmarks =
-            [Role::PromptEnd, Role::Fork].map(|role| checkpoints.iter().rposition(|it| it.role == role));
+        let landmarks = [SnapshotRole::PromptEnd, SnapshotRole::Fork]
+            .map(|role| checkpoints.iter().rposition(|it| it.role == role));
         let worth = |index: usize| {
             let (previous, next) =
                 (checkpoints[..index].last().map_or(0, |it| it.len), checkpoints[index + 1].len);
-            let weight = if checkpoints[index].role == Role::Checkpoint { 1.0 } else { LANDMARK_WEIGHT };
+            let weight =
+                if checkpoints[index].role == SnapshotRole::Checkpoint { 1.0 } else { LANDMARK_WEIGHT };
             weight * (next - previous) as f32 / (end - next + SPACING) as f32
         };
         let candidates = usize::from(self.anchored)..checkpoints.len() - 1;
@@ -114,7 +116,7 @@ impl Lineage {
     }
 
     fn checkpoints(&self) -> &[Snapshot] {
-        let has_latest = self.snapshots.last().is_some_and(|last| last.role == Role::Latest);
+        let has_latest = self.snapshots.last().is_some_and(|last| last.role == SnapshotRole::Latest);
         &self.snapshots[..self.snapshots.len() - usize::from(has_latest)]
     }
 }
@@ -122,15 +124,15 @@ impl Lineage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::{LayerMemory, StateShape};
+    use crate::memory::{LayerMemory, StateShape, StateSize};
 
     /// The lengths that are left of checkpoints at every `SPACING` tokens, and at the end of one prompt.
     fn thinned(limit: usize, end: usize, prompt: usize, anchored: bool) -> Vec<usize> {
-        let shape = StateShape::new(&[LayerMemory::Recurrent { conv: 1, state: 1 }]).unwrap();
-        let (state, mut lineage) = (Arc::new(State::zeroed(&shape).unwrap()), Lineage::default());
+        let shape = StateShape::new(&[LayerMemory::recurrent(StateSize { conv: 1, scan: 1 })]).unwrap();
+        let (state, mut lineage) = (Arc::new(RecurrentState::zeroed(&shape).unwrap()), Lineage::default());
         lineage.anchored = anchored;
         for len in (SPACING..=end).step_by(SPACING) {
-            let role = if len == prompt { Role::PromptEnd } else { Role::Checkpoint };
+            let role = if len == prompt { SnapshotRole::PromptEnd } else { SnapshotRole::Checkpoint };
             lineage.push(Snapshot { len, role, state: Arc::clone(&state) });
             lineage.drop_checkpoint_over(limit);
         }

@@ -5,13 +5,13 @@ mod state;
 
 use std::sync::Arc;
 
-pub use lineage::{Lineage, Role, SPACING as CHECKPOINT_SPACING, Snapshot};
-pub use state::{Part, State, StateShape};
+pub use lineage::{Lineage, SPACING as CHECKPOINT_SPACING, Snapshot, SnapshotRole};
+pub use state::{RecurrentState, StatePart, StateShape};
 
-use super::layout::Layout;
+use super::layout::MemoryLayout;
 use crate::error::Result;
 
-/// States that are kept for their memory alone: a rollback frees one, and the next pass needs one.
+/// States that are kept for their memory alone: a rollback frees one, and the next ubatch needs one.
 const SPARES: usize = 2;
 
 /// A state is shared until a sequence goes on from it, so a copy of a sequence costs nothing.
@@ -23,23 +23,23 @@ pub struct Recurrent {
 }
 
 #[derive(Default)]
-struct Spares(Vec<Arc<State>>);
+struct Spares(Vec<Arc<RecurrentState>>);
 
 impl Spares {
-    fn keep(&mut self, state: Arc<State>) {
+    fn keep(&mut self, state: Arc<RecurrentState>) {
         if self.0.len() < SPARES && Arc::strong_count(&state) == 1 {
             self.0.push(state);
         }
     }
 
     /// A state that nobody shares, with any contents.
-    fn take(&mut self, shape: &StateShape) -> Result<Arc<State>> {
-        self.0.pop().map_or_else(|| State::zeroed(shape).map(Arc::new), Ok)
+    fn take(&mut self, shape: &StateShape) -> Result<Arc<RecurrentState>> {
+        self.0.pop().map_or_else(|| RecurrentState::zeroed(shape).map(Arc::new), Ok)
     }
 }
 
 impl Recurrent {
-    pub fn new(layout: &Layout) -> Option<Self> {
+    pub fn new(layout: &MemoryLayout) -> Option<Self> {
         Some(Self {
             shape: layout.recurrent.clone()?,
             checkpoints: layout.checkpoints,
@@ -83,14 +83,14 @@ impl Recurrent {
         self.lineages[sequence].anchored = anchored;
     }
 
-    /// The latest state of a sequence, for a pass to change. If the pass fails, the sequence falls back to its last
+    /// The latest state of a sequence, for a ubatch to change. If the ubatch fails, the sequence falls back to its last
     /// checkpoint.
-    pub fn resume(&mut self, sequence: usize) -> Result<Arc<State>> {
+    pub fn resume(&mut self, sequence: usize) -> Result<Arc<RecurrentState>> {
         if let Some(own) = self.lineages[sequence].take_unshared_latest() {
             return Ok(own);
         }
         let mut state = self.spares.take(&self.shape)?;
-        State::unshared(&mut state)
+        RecurrentState::unshared(&mut state)
             .assign(self.lineages[sequence].snapshots().last().map(|last| &*last.state));
         Ok(state)
     }
@@ -101,7 +101,7 @@ impl Recurrent {
     }
 
     /// `None` if memory is short: a checkpoint is not worth an error.
-    pub fn blank_checkpoint(&mut self) -> Option<Arc<State>> {
+    pub fn blank_checkpoint(&mut self) -> Option<Arc<RecurrentState>> {
         (self.checkpoints > 0).then(|| self.spares.take(&self.shape).ok())?
     }
 

@@ -13,9 +13,9 @@ use crate::os::pages::Pages;
 const PURPOSE: &str = "a sequence's recurrent state";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum StatePart {
     Conv,
-    State,
+    Scan,
 }
 
 /// Where the parts of each layer lie, counted in floats.
@@ -35,10 +35,7 @@ impl StateShape {
             floats = part.end.checked_next_multiple_of(LANES).unwrap_or(usize::MAX);
             part
         };
-        let parts = |layer: &LayerMemory| match *layer {
-            LayerMemory::Recurrent { conv, state } => Some([conv, state].map(&mut place)),
-            _ => None,
-        };
+        let parts = |layer: &LayerMemory| layer.state.map(|size| [size.conv, size.scan].map(&mut place));
         let layers: Vec<_> = layers.iter().map(parts).collect();
         layers.iter().any(Option::is_some).then_some(Self { layers, floats })
     }
@@ -48,8 +45,12 @@ impl StateShape {
         self.layers.len()
     }
 
+    pub fn floats(&self, layer: usize, part: StatePart) -> Range<usize> {
+        self.layers[layer].as_ref().expect("a recurrent layer")[part as usize].clone()
+    }
+
     /// The bytes of one part of each recurrent layer.
-    pub fn rows(&self, part: Part) -> impl Iterator<Item = Range<usize>> {
+    pub fn rows(&self, part: StatePart) -> impl Iterator<Item = Range<usize>> {
         let floats = self.layers.iter().flatten().map(move |parts| &parts[part as usize]);
         floats.map(|floats| floats.start * size_of::<f32>()..floats.end * size_of::<f32>())
     }
@@ -59,9 +60,9 @@ impl StateShape {
     }
 }
 
-pub struct State(Pages);
+pub struct RecurrentState(Pages);
 
-impl State {
+impl RecurrentState {
     /// Of a sequence without tokens.
     pub fn zeroed(shape: &StateShape) -> Result<Self> {
         Pages::allocate(shape.bytes(), PURPOSE).map(Self)
@@ -88,17 +89,12 @@ impl State {
         }
     }
 
-    pub fn assign_layer(&mut self, other: &Self, shape: &StateShape, layer: usize) {
-        let [conv, state] = shape.layers[layer].as_ref().expect("a recurrent layer");
-        let bytes = conv.start * size_of::<f32>()..state.end * size_of::<f32>();
+    pub fn assign_floats(&mut self, other: &Self, floats: Range<usize>) {
+        let bytes = floats.start * size_of::<f32>()..floats.end * size_of::<f32>();
         self.0[bytes.clone()].copy_from_slice(&other.0[bytes]);
     }
 
-    /// The convolution's inputs and the state of a recurrent layer.
-    pub fn layer_mut(&mut self, shape: &StateShape, layer: usize) -> (&mut [f32], &mut [f32]) {
-        let parts = shape.layers[layer].clone().expect("a recurrent layer");
-        let floats = <[f32]>::mut_from_bytes(&mut self.0).expect("pages are aligned");
-        let (before, after) = floats.split_at_mut(parts[1].start);
-        (&mut before[parts[0].clone()], &mut after[..parts[1].len()])
+    pub fn floats_mut(&mut self, floats: Range<usize>) -> &mut [f32] {
+        &mut <[f32]>::mut_from_bytes(&mut self.0).expect("pages are aligned")[floats]
     }
 }

@@ -12,9 +12,9 @@ use super::fields::{Field, expect_fields};
 use super::recurrent::rows;
 use super::{Reader, Scope, Writer};
 use crate::error::Result;
-use crate::memory::recurrent::{Role, Snapshot, State, StateShape};
+use crate::memory::recurrent::{RecurrentState, Snapshot, SnapshotRole, StateShape};
 use crate::memory::retention::{MAX_MARKS, Marks};
-use crate::memory::{ALL_POSITIONS, Content, KvStore, Layout, Sight, Token};
+use crate::memory::{ALL_POSITIONS, Content, KvStore, MemoryLayout, Sight, Token};
 use crate::os::memory::claim;
 
 const MAGIC: [u8; 8] = *b"llama-rs";
@@ -26,32 +26,37 @@ const EMBEDDING: i32 = -2;
 /// In the order of their numbers.
 const SIGHTS: [Sight; 3] = [Sight::Causal, Sight::StartOfBlock, Sight::InBlock];
 /// Likewise. A state has at most one checkpoint of each.
-pub const ROLES: [Role; 3] = [Role::Checkpoint, Role::PromptEnd, Role::Fork];
+pub const ROLES: [SnapshotRole; 3] = [SnapshotRole::Checkpoint, SnapshotRole::PromptEnd, SnapshotRole::Fork];
 
 /// Of a state's one sequence.
 pub struct Appendix {
     pub checkpoints: Vec<Snapshot>,
-    pub kept: Option<Kept>,
+    pub kept: Option<KeptSlots>,
 }
 
-pub struct Kept {
+pub struct KeptSlots {
     pub slots: SavedCache,
     pub marks: Marks,
 }
 
 /// The same, to be written.
-pub type ListedSlots<'a> = (Vec<Listed<'a>>, &'a KvStore, &'a Marks);
+pub type ListedSlots<'a> = (Vec<Listed<'a>>, &'a dyn KvStore, &'a Marks);
 
+/// `cells` are those of a model without a KV cache, which the state itself does not list.
 pub fn write(
     out: &mut Writer,
+    cells: Option<(&[Vec<Listed>], &dyn KvStore)>,
     tokens: &[&Token],
     checkpoints: &[&Snapshot],
     kept: Option<ListedSlots>,
-    layout: &Layout,
+    layout: &MemoryLayout,
     scope: Scope,
 ) -> Result<()> {
     out.bytes(&MAGIC)?;
     out.count(*if kept.is_some() { VERSIONS.end() } else { VERSIONS.start() } as usize)?;
+    if let Some((streams, store)) = cells {
+        cache::write(out, streams, store, layout, scope)?;
+    }
     out.fields(&header(tokens.len(), scope))?;
     for token in tokens {
         out.i32(token.place[3])?;
@@ -78,8 +83,8 @@ pub fn write(
 /// Completes the tokens, if an appendix follows.
 pub fn parse(
     reader: &mut Reader<impl Read + Seek>,
-    tokens: &mut [Token],
-    layout: &Layout,
+    full: &mut SavedCache,
+    layout: &MemoryLayout,
     scope: Scope,
 ) -> Result<Option<Appendix>> {
     if !reader.skip_if_next(&MAGIC)? {
@@ -90,6 +95,10 @@ pub fn parse(
         VERSIONS.contains(&version),
         "the state's appendix has version {version}, which is not known here"
     );
+    if !layout.has_kv() {
+        *full = SavedCache::parse(reader, &layout.full, layout, scope)?;
+    }
+    let tokens = &mut full.tokens;
     expect_fields(reader, &header(tokens.len(), scope), "the appendix's")?;
     for token in tokens.iter_mut() {
         token.place[3] = reader.i32()?;
@@ -105,13 +114,17 @@ pub fn parse(
     Ok(Some(Appendix { checkpoints, kept }))
 }
 
-fn parse_kept(reader: &mut Reader<impl Read + Seek>, layout: &Layout, scope: Scope) -> Result<Kept> {
-    let window = layout.window.as_ref().ok_or_else(|| invalid!("the state has a sliding window"))?;
+fn parse_kept(
+    reader: &mut Reader<impl Read + Seek>,
+    layout: &MemoryLayout,
+    scope: Scope,
+) -> Result<KeptSlots> {
+    let window = layout.swa.as_ref().ok_or_else(|| invalid!("the state has a sliding window"))?;
     let (slots, count) = (SavedCache::parse(reader, &window.shape, layout, scope)?, reader.u32()? as usize);
     ensure!(count <= MAX_MARKS, "the state is damaged: it claims {count} marks");
     let positions = (0..count).map(|_| reader.position()).collect::<Result<_>>()?;
     let missed = Some(reader.i32()?).filter(|position| ALL_POSITIONS.contains(position));
-    Ok(Kept { slots, marks: Marks { positions, missed } })
+    Ok(KeptSlots { slots, marks: Marks { positions, missed } })
 }
 
 fn parse_checkpoints(
@@ -131,7 +144,7 @@ fn parse_checkpoints(
         let follows = checkpoints.last().map_or(0, |last| last.len) < len && len < tokens;
         ensure!(follows, "the state is damaged: it has a checkpoint after {len} of {tokens} tokens");
         reader.require(rows(shape).map(|row| row.len() as u64).sum())?;
-        let mut state = State::zeroed(shape)?;
+        let mut state = RecurrentState::zeroed(shape)?;
         rows(shape).try_for_each(|row| reader.read(&mut state.bytes_mut()[row]))?;
         checkpoints.push(Snapshot { len, role, state: Arc::new(state) });
     }

@@ -4,12 +4,12 @@ use std::io::{Read, Seek};
 use std::ops::Range;
 
 use super::fields::{Field, expect_fields};
-use super::rows::{Section, Target};
+use super::rows::{RowTarget, Section};
 use super::{Reader, Scope, Writer};
 use crate::error::Result;
 use crate::memory::cells::PURPOSE;
 use crate::memory::{
-    CacheShape, Content, KvStore, Layout, MAX_SEQUENCES, PositionAxes, SequenceSet, Side, Token,
+    CacheShape, Content, KvStore, MAX_SEQUENCES, MemoryLayout, PositionAxes, SequenceSet, Side, Token,
     text_position,
 };
 use crate::os::grow::{Grow, try_collect};
@@ -27,8 +27,8 @@ pub struct Listed<'a> {
 pub fn write(
     out: &mut Writer,
     streams: &[Vec<Listed>],
-    store: &KvStore,
-    layout: &Layout,
+    store: &dyn KvStore,
+    layout: &MemoryLayout,
     scope: Scope,
 ) -> Result<()> {
     let shape = store.shape();
@@ -57,7 +57,7 @@ pub fn write(
 }
 
 /// The size of the entry of a cell that is in one sequence.
-pub fn lone_cell_bytes(layout: &Layout) -> usize {
+pub fn lone_cell_bytes(layout: &MemoryLayout) -> usize {
     if layout.position_axes == PositionAxes::Four { 24 } else { 12 }
 }
 
@@ -74,7 +74,7 @@ impl SavedCache {
     pub fn parse(
         reader: &mut Reader<impl Read + Seek>,
         shape: &CacheShape,
-        layout: &Layout,
+        layout: &MemoryLayout,
         scope: Scope,
     ) -> Result<Self> {
         let streams = reader.u32()? as usize;
@@ -123,8 +123,8 @@ impl SavedCache {
     pub fn load(
         &self,
         reader: &mut Reader<impl Read + Seek>,
-        mut targets: Vec<Target>,
-        store: &mut KvStore,
+        mut targets: Vec<RowTarget>,
+        store: &mut dyn KvStore,
     ) -> Result<()> {
         targets.sort_unstable();
         self.sections.iter().try_for_each(|(section, offset, cells)| {
@@ -137,7 +137,7 @@ impl SavedCache {
     fn parse_tokens(
         &mut self,
         reader: &mut Reader<impl Read + Seek>,
-        layout: &Layout,
+        layout: &MemoryLayout,
         scope: Scope,
     ) -> Result<Range<usize>> {
         let count = reader.u32()? as usize;

@@ -3,17 +3,17 @@
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
-use super::appendix::{Appendix, Kept};
+use super::appendix::{Appendix, KeptSlots};
 use super::cache::{SavedCache, check_fit};
 use super::recurrent::{self, SavedState};
-use super::rows::Target;
+use super::rows::RowTarget;
 use super::{Reader, Scope, appendix};
 use crate::error::{Result, Within};
 use crate::memory::cells::PURPOSE;
-use crate::memory::recurrent::{Role, Snapshot};
+use crate::memory::recurrent::{Snapshot, SnapshotRole};
 use crate::memory::{
-    ALL_POSITIONS, Cells, Content, Layout, Ledger, MAX_SEQUENCES, Memory, PositionAxes, SequenceSet, Stores,
-    Token, Window, sequence_index,
+    ALL_POSITIONS, Cells, Content, Ledger, MAX_SEQUENCES, Memory, MemoryLayout, PositionAxes, SequenceSet,
+    Stores, SwaLayout, Token, sequence_index, text_position,
 };
 use crate::os::grow::{Grow, try_collect};
 
@@ -21,7 +21,7 @@ use crate::os::grow::{Grow, try_collect};
 pub struct Image {
     scope: Scope,
     full: SavedCache,
-    window: SavedCache,
+    swa: SavedCache,
     states: Vec<SavedState>,
     appendix: Option<Appendix>,
 }
@@ -32,41 +32,73 @@ pub(super) fn names_tokens(
     tokens: &[i32],
     count: usize,
     owners: SequenceSet,
-    layout: &Layout,
+    layout: &MemoryLayout,
     scope: Scope,
 ) -> bool {
     let has_use =
-        layout.position_axes == PositionAxes::One && (layout.recurrent.is_some() || layout.window.is_some());
+        layout.position_axes == PositionAxes::One && (layout.recurrent.is_some() || layout.swa.is_some());
     has_use
         && (count..=count + 1).contains(&tokens.len())
         && owners.len() == 1
         && tokens.iter().all(|&id| scope.is_token(id))
 }
 
+/// How many inputs a reader expects for these saved tokens. Without a KV cache it knows only the last position.
+pub(super) fn implied_count<'a>(
+    tokens: impl ExactSizeIterator<Item = &'a Token>,
+    layout: &MemoryLayout,
+) -> usize {
+    if layout.has_kv() {
+        tokens.len()
+    } else {
+        tokens.map(|token| token.position() as usize + 1).max().unwrap_or(0)
+    }
+}
+
 impl Image {
     /// Leaves the reader at the end of the state.
-    pub fn parse(reader: &mut Reader<impl Read + Seek>, layout: &Layout, scope: Scope) -> Result<Self> {
+    pub fn parse(
+        reader: &mut Reader<impl Read + Seek>,
+        layout: &MemoryLayout,
+        mut scope: Scope,
+    ) -> Result<Self> {
+        // Without a KV cache, the part is the whole.
+        scope.partial &= layout.has_kv();
         let mut cache = |shape: Option<_>| {
             shape.map_or_else(
                 || Ok(SavedCache::default()),
                 |shape| SavedCache::parse(reader, shape, layout, scope),
             )
         };
-        let mut full = cache((!scope.partial).then_some(&layout.full))?;
-        let window = cache(layout.window.as_ref().map(|window| &window.shape))?;
+        let mut full = cache((!scope.partial && layout.has_kv()).then_some(&layout.full))?;
+        let window = cache(layout.swa.as_ref().map(|window| &window.shape))?;
         let shape = layout.recurrent.as_ref();
         let states = shape.map_or(Ok(Vec::new()), |shape| recurrent::parse(reader, shape))?;
-        let appendix = match !full.tokens.is_empty() && (shape.is_some() || layout.window.is_some()) {
-            true => appendix::parse(reader, &mut full.tokens, layout, scope)?,
+        if !layout.has_kv() {
+            // Unless more is told, a sequence is just its last token.
+            let owners = |state: &SavedState| scope.sequence.map_or(state.owners, SequenceSet::of);
+            let last = |state: &SavedState| Token {
+                place: text_position(state.position),
+                owners: owners(state),
+                ..Token::default()
+            };
+            full.tokens.extend(states.iter().map(last));
+        }
+        let appendix = match !full.tokens.is_empty() && (shape.is_some() || layout.swa.is_some()) {
+            true => appendix::parse(reader, &mut full, layout, scope)?,
             false => None,
         };
-        Ok(Self { scope, full, window, states, appendix })
+        Ok(Self { scope, full, swa: window, states, appendix })
     }
 
     /// Takes the tokens of a file for the inputs of its cells, if nothing else names those.
-    pub fn name_tokens(&mut self, tokens: &[i32], layout: &Layout) -> Result<()> {
-        let count = self.full.tokens.len();
-        if self.appendix.is_none() && names_tokens(tokens, count, self.full.owners(), layout, self.scope) {
+    pub fn name_tokens(&mut self, tokens: &[i32], layout: &MemoryLayout) -> Result<()> {
+        let (count, owners) = (implied_count(self.full.tokens.iter(), layout), self.full.owners());
+        if self.appendix.is_none() && names_tokens(tokens, count, owners, layout, self.scope) {
+            if !layout.has_kv() {
+                let token = |position| Token { place: text_position(position), owners, ..Token::default() };
+                self.full.tokens = try_collect((0..count as i32).map(token), PURPOSE)?;
+            }
             for (index, &id) in self.full.order()?.into_iter().zip(tokens) {
                 self.full.tokens[index].content = Content::Id(id);
             }
@@ -102,8 +134,8 @@ impl Image {
     }
 
     /// Moves a single sequence to its new id. Returns the sequences that the state replaces.
-    fn assign_owners(&mut self, layout: &Layout) -> Result<SequenceSet> {
-        let in_caches = self.full.owners().union(self.window.owners());
+    fn assign_owners(&mut self, layout: &MemoryLayout) -> Result<SequenceSet> {
+        let in_caches = self.full.owners().union(self.swa.owners());
         let saved = self.states.iter().fold(in_caches, |all, state| all.union(state.owners));
         let Some(sequence) = self.scope.sequence else {
             let in_range = |owner| sequence_index(owner as i32, layout.capacity.sequences).map(drop);
@@ -121,7 +153,7 @@ impl Image {
         let count = saved.len().max(self.states.len());
         ensure!(count <= 1, "the state holds {count} sequences, not one");
         let owners = SequenceSet::of(sequence);
-        for token in self.full.tokens.iter_mut().chain(&mut self.window.tokens) {
+        for token in self.full.tokens.iter_mut().chain(&mut self.swa.tokens) {
             ensure!(token.owners == saved && count == 1, "the state has tokens in no sequence");
             token.owners = owners;
         }
@@ -149,7 +181,7 @@ impl Image {
     /// Cuts each sequence off where a partial state was saved.
     fn go_back(&self, ledger: &mut Ledger, sequences: SequenceSet) -> Result<()> {
         let mut ends = vec![None; MAX_SEQUENCES];
-        for token in &self.window.tokens {
+        for token in &self.swa.tokens {
             token.owners.iter().for_each(|owner| ends[owner] = ends[owner].max(Some(token.position())));
         }
         for state in &self.states {
@@ -177,7 +209,8 @@ impl Image {
         for saved in &self.states {
             for owner in saved.owners.iter() {
                 let len = cells.sequence(owner).len();
-                let latest = Snapshot { len, role: Role::Checkpoint, state: Arc::clone(&saved.state) };
+                let latest =
+                    Snapshot { len, role: SnapshotRole::Checkpoint, state: Arc::clone(&saved.state) };
                 let checkpoints =
                     self.appendix.iter_mut().flat_map(|appendix| appendix.checkpoints.drain(..));
                 checkpoints.chain([latest]).for_each(|snapshot| recurrent.push(owner, snapshot));
@@ -190,14 +223,13 @@ impl Image {
     fn load_rows(
         &self,
         reader: &mut Reader<impl Read + Seek>,
-        targets: Vec<Target>,
+        targets: Vec<RowTarget>,
         ledger: &mut Ledger,
         stores: &mut Stores,
-        layout: &Layout,
+        layout: &MemoryLayout,
     ) -> Result<()> {
         let cells = &mut ledger.cells;
-        let slots =
-            layout.window.as_ref().map_or(Ok(Vec::new()), |window| self.fill_windows(cells, window))?;
+        let slots = layout.swa.as_ref().map_or(Ok(Vec::new()), |window| self.fill_windows(cells, window))?;
         let kept = self.kept().zip(self.scope.sequence).filter(|_| ledger.retention.is_some());
         let kept = kept
             .map(|(kept, sequence)| {
@@ -205,15 +237,15 @@ impl Image {
             })
             .transpose()?;
         stores.commit(cells, |_| 0)?;
-        self.full.load(reader, targets, &mut stores.full)?;
-        let Some(store) = &mut stores.window else { return Ok(()) };
-        [(&self.window, slots)]
+        self.full.load(reader, targets, &mut *stores.full)?;
+        let Some(store) = stores.swa.as_deref_mut() else { return Ok(()) };
+        [(&self.swa, slots)]
             .into_iter()
             .chain(kept)
             .try_for_each(|(saved, slots)| saved.load(reader, slots, store))
     }
 
-    fn kept(&self) -> Option<&Kept> {
+    fn kept(&self) -> Option<&KeptSlots> {
         self.appendix.as_ref()?.kept.as_ref()
     }
 
@@ -229,16 +261,16 @@ impl Image {
     }
 
     /// Gives slots to the last tokens of each sequence, as far back as the saved window has them.
-    fn fill_windows(&self, cells: &mut Cells, window: &Window) -> Result<Vec<Target>> {
+    fn fill_windows(&self, cells: &mut Cells, window: &SwaLayout) -> Result<Vec<RowTarget>> {
         let mut targets = Vec::new();
         for (sequence, saved) in
-            self.window.sequences()?.iter().enumerate().filter(|(_, saved)| !saved.is_empty())
+            self.swa.sequences()?.iter().enumerate().filter(|(_, saved)| !saved.is_empty())
         {
             let first_kept = cells.bounds(sequence).map_or(0, |(_, last)| window.first_kept(last));
             let pairs = saved.iter().copied().rev().zip(cells.sequence(sequence).iter().copied().rev());
             let matched = pairs.take_while(|&(index, cell)| {
                 let position = cells.get(cell).position();
-                position == self.window.tokens[index].position() && position >= first_kept
+                position == self.swa.tokens[index].position() && position >= first_kept
             });
             let matched = try_collect(matched, PURPOSE)?;
             targets.make_room(matched.len(), PURPOSE)?;
@@ -257,7 +289,7 @@ impl Image {
 }
 
 /// Gives kept slots to those tokens of a sequence that their positions single out.
-fn keep_slots(saved: &SavedCache, cells: &mut Cells, sequence: usize) -> Result<Vec<Target>> {
+fn keep_slots(saved: &SavedCache, cells: &mut Cells, sequence: usize) -> Result<Vec<RowTarget>> {
     let mut previous = None;
     let keep = |(index, token): (usize, &Token)| {
         let span = cells.span(sequence, token.position()..token.position() + 1);

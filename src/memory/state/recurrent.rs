@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::fields::{Field, expect_fields};
 use super::{Reader, Writer};
 use crate::error::Result;
-use crate::memory::recurrent::{Part, State, StateShape};
+use crate::memory::recurrent::{RecurrentState, StatePart, StateShape};
 use crate::memory::{MAX_SEQUENCES, SequenceSet};
 use crate::quant::TensorType;
 
@@ -16,7 +16,7 @@ pub struct SavedState {
     pub position: i32,
     /// None in the state of one sequence.
     pub owners: SequenceSet,
-    pub state: Arc<State>,
+    pub state: Arc<RecurrentState>,
 }
 
 pub fn write(out: &mut Writer, states: &[SavedState], shape: &StateShape) -> Result<()> {
@@ -59,7 +59,7 @@ pub fn parse(reader: &mut Reader<impl Read + Seek>, shape: &StateShape) -> Resul
     }
     let (end, mut states) = (reader.offset(), Vec::new());
     for (index, (position, owners)) in heads.into_iter().enumerate() {
-        let mut state = State::zeroed(shape)?;
+        let mut state = RecurrentState::zeroed(shape)?;
         for (row, offset) in rows(shape).zip(&offsets) {
             reader.seek(offset + (index * row.len()) as u64)?;
             reader.read(&mut state.bytes_mut()[row])?;
@@ -71,7 +71,7 @@ pub fn parse(reader: &mut Reader<impl Read + Seek>, shape: &StateShape) -> Resul
 
 /// The bytes of a state in the order in which they are saved.
 pub fn rows(shape: &StateShape) -> impl Iterator<Item = Range<usize>> {
-    shape.rows(Part::Conv).chain(shape.rows(Part::State))
+    shape.rows(StatePart::Conv).chain(shape.rows(StatePart::Scan))
 }
 
 fn header(shape: &StateShape) -> [Field; 2] {

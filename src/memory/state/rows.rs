@@ -21,7 +21,7 @@ pub struct Section {
 }
 
 /// A saved cell, by its index, and the place of a store that it goes to.
-pub type Target = (usize, u32);
+pub type RowTarget = (usize, u32);
 
 impl Section {
     pub fn all(shape: &CacheShape, transposed_values: bool) -> impl Iterator<Item = Self> {
@@ -40,7 +40,7 @@ impl Section {
         )
     }
 
-    pub fn write(&self, out: &mut Writer, store: &KvStore, places: &[u32]) -> Result<()> {
+    pub fn write(&self, out: &mut Writer, store: &dyn KvStore, places: &[u32]) -> Result<()> {
         out.fields(&self.fields())?;
         out.bulk(places.len() * self.row_bytes, |sink| {
             let (mut row, mut whole) = self.buffers(places.len())?;
@@ -73,8 +73,8 @@ impl Section {
         &self,
         reader: &mut Reader<impl Read + Seek>,
         cells: Range<usize>,
-        targets: &[Target],
-        store: &mut KvStore,
+        targets: &[RowTarget],
+        store: &mut dyn KvStore,
     ) -> Result<()> {
         let (mut row, mut whole) = self.buffers(cells.len())?;
         reader.read(&mut whole)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::appendix::ListedSlots;
 use super::cache::{self, Listed};
-use super::load::names_tokens;
+use super::load::{implied_count, names_tokens};
 use super::recurrent::{self, SavedState};
 use super::{Scope, Writer, appendix};
 use crate::error::Result;
@@ -15,7 +15,8 @@ use crate::memory::cells::PURPOSE;
 use crate::memory::layout::reach_back;
 use crate::memory::recurrent::Snapshot;
 use crate::memory::{
-    Cells, Content, Layout, Ledger, Memory, PositionAxes, Reach, SequenceSet, Sight, Stores, Token, Window,
+    CacheId, Cells, Content, Ledger, Memory, MemoryLayout, PositionAxes, SequenceSet, Sight, Stores,
+    SwaLayout, Token,
 };
 use crate::os::grow::{Grow, try_collect};
 
@@ -36,11 +37,13 @@ pub fn save(
     }
     let cells = ledger.cells();
     let mut full = Vec::new();
-    if !scope.partial {
+    if !scope.partial || !layout.has_kv() {
         full = list(cells, sequences, |_| 0, Some)?;
-        cache::write(out, &full, &stores.full, layout, scope)?;
     }
-    if let Some((window, store)) = layout.window.as_ref().zip(stores.window.as_ref()) {
+    if !scope.partial && layout.has_kv() {
+        cache::write(out, &full, &*stores.full, layout, scope)?;
+    }
+    if let Some((window, store)) = layout.swa.as_ref().zip(stores.swa.as_deref()) {
         let first = |sequence| first_saved(cells, sequence, window, scope);
         cache::write(out, &list(cells, sequences, first, |cell| cells.slot(cell))?, store, layout, scope)?;
     }
@@ -50,15 +53,19 @@ pub fn save(
 
     let owners = full.iter().flatten().fold(SequenceSet::default(), |all, listed| all.union(listed.owners));
     let tokens = try_collect(full.iter().flatten().map(|listed| listed.token), PURPOSE)?;
-    let named = names_tokens(file_tokens, tokens.len(), owners, layout, scope).then_some(file_tokens);
+    let named =
+        names_tokens(file_tokens, implied_count(tokens.iter().copied(), layout), owners, layout, scope)
+            .then_some(file_tokens);
     let checkpoints = checkpoints(&ledger, scope);
     // With one, llama.cpp would refuse the file of a whole context, which it can read without.
     let is_whole_file = scope.in_file && scope.sequence.is_none();
-    let may_have_one =
-        layout.recurrent.is_some() || named.is_some() || layout.trims_window() && !is_whole_file;
+    let may_have_one = layout.recurrent.is_some() && layout.has_kv()
+        || named.is_some()
+        || layout.replays() && !is_whole_file;
     if may_have_one && !(checkpoints.is_empty() && is_implied(&tokens, named, layout)) {
         appendix::write(
             out,
+            (!layout.has_kv()).then_some((&full, &*stores.full)),
             &tokens,
             &checkpoints,
             kept_slots(&ledger, stores, layout, scope).transpose()?,
@@ -73,21 +80,21 @@ pub fn save(
 fn kept_slots<'a>(
     ledger: &'a Ledger,
     stores: &'a Stores,
-    layout: &Layout,
+    layout: &MemoryLayout,
     scope: Scope,
 ) -> Option<Result<ListedSlots<'a>>> {
-    let (cells, sequence, store) = (ledger.cells(), scope.between_turns()?, stores.window.as_ref()?);
+    let (cells, sequence, store) = (ledger.cells(), scope.between_turns()?, stores.swa.as_deref()?);
     let marks = ledger.retention.as_ref()?.marks(sequence);
     let listed = |index: usize| {
         let cell = Some(cells.sequence(sequence)[index]).filter(|_| cells.has_slot(sequence, index))?;
         Some(Listed { token: cells.get(cell), owners: SequenceSet::of(sequence), place: cells.slot(cell)? })
     };
-    let slots = (0..first_saved(cells, sequence, layout.window.as_ref()?, scope)).filter_map(listed);
+    let slots = (0..first_saved(cells, sequence, layout.swa.as_ref()?, scope)).filter_map(listed);
     Some(try_collect(slots, PURPOSE).map(|slots| (slots, store, marks)))
 }
 
 impl Scope {
-    pub fn sequences(&self, layout: &Layout) -> SequenceSet {
+    pub fn sequences(&self, layout: &MemoryLayout) -> SequenceSet {
         self.sequence.map_or_else(|| (0..layout.capacity.sequences).collect(), SequenceSet::of)
     }
 
@@ -109,7 +116,7 @@ fn list<'a>(
     // By cell, where in the one stream it has been listed.
     let may_share = !capacity.is_separate() && sequences.len() > 1;
     let mut shared =
-        try_collect((0..if may_share { cells.extent(Reach::Full) } else { 0 }).map(|_| None), PURPOSE)?;
+        try_collect((0..if may_share { cells.extent(CacheId::Full) } else { 0 }).map(|_| None), PURPOSE)?;
     for sequence in sequences.iter() {
         let stream = &mut streams[if capacity.is_separate() { sequence } else { 0 }];
         let listed = &cells.sequence(sequence)[first(sequence)..];
@@ -133,7 +140,7 @@ fn list<'a>(
 }
 
 /// The index of the first token of a sequence's window that is saved. Upstream's cache must have room for them.
-fn first_saved(cells: &Cells, sequence: usize, window: &Window, scope: Scope) -> usize {
+fn first_saved(cells: &Cells, sequence: usize, window: &SwaLayout, scope: Scope) -> usize {
     let slack = match window.slack {
         _ if scope.partial => 0,
         None => usize::MAX,
@@ -174,8 +181,11 @@ fn snapshots(ledger: &Ledger, sequence: usize) -> &[Snapshot] {
 }
 
 /// Whether a reader comes by all that is known of the tokens without an appendix.
-fn is_implied(tokens: &[&Token], named: Option<&[i32]>, layout: &Layout) -> bool {
+fn is_implied(tokens: &[&Token], named: Option<&[i32]>, layout: &MemoryLayout) -> bool {
     tokens.iter().enumerate().all(|(index, token)| {
+        if !layout.has_kv() && token.position() as usize != index {
+            return false;
+        }
         let content = match (&token.content, named) {
             (Content::Id(id), Some(named)) => *id == named[index],
             (Content::Id(_), None) => layout.position_axes == PositionAxes::Four,

@@ -1,18 +1,18 @@
 //! What turns hidden states into embeddings and scores.
 
-use super::Linear;
-use crate::backend::cpu::{Activation, Norm};
+use crate::program::{Activation, Linear, Norm};
 
 /// The modules of a sentence-transformers model, on either side of its pooling.
 #[derive(Default)]
-pub struct Pipeline {
+pub struct EmbeddingPipeline {
     pub per_token: Vec<Module>,
     pub pooling: OwnPooling,
     pub pooled: Vec<Module>,
 }
 
-// A model has few of these, and they are never moved once it is built.
+// A model has few of these.
 #[allow(clippy::large_enum_variant)]
+#[derive(Clone)]
 pub enum Module {
     /// `activation(linear(x)) + shortcut(x)`.
     Dense {
@@ -27,6 +27,7 @@ pub enum Module {
     Truncate(usize),
 }
 
+#[derive(Clone)]
 pub enum Shortcut {
     None,
     Identity,
@@ -84,7 +85,7 @@ pub enum RankedToken {
     Pooled,
 }
 
-impl Pipeline {
+impl EmbeddingPipeline {
     /// The width of what is pooled.
     pub fn token_width(&self, n_embd: usize) -> usize {
         self.per_token.iter().fold(n_embd, |width, module| module.outputs(width))

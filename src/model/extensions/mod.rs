@@ -2,25 +2,26 @@
 
 mod pipeline;
 
-use super::blocks::{Attention, Classifier, FeedForward, Mask, Mixer, Network, RankedToken};
+use super::blocks::{Attention, Block, Classifier, Layer, Network, RankedToken};
 use super::keys::Keys;
 use super::loader::Loader;
-use super::rope::{Growth, Reach, RopeConfig};
-use crate::backend::cpu::Activation;
+use super::rope::{Growth, RopeConfig};
 use crate::error::Result;
+use crate::memory::WindowMask;
+use crate::program::{Activation, Reach};
 use crate::source::extension::{self, rope};
 use crate::vocab::Vocab;
 
 pub fn apply(loader: &mut Loader, network: &mut Network, vocab: &Vocab) -> Result<()> {
     let keys = loader.keys();
-    feed_forward(keys, network)?;
+    ffn(keys, network)?;
     attention(keys, network)?;
-    frequencies(keys, rope::FULL, &mut network.positioning.full)?;
-    if let Some(window) = &mut network.positioning.window {
-        frequencies(keys, rope::WINDOW, window)?;
+    frequencies(keys, rope::FULL, &mut network.rope.full)?;
+    if let Some(swa) = &mut network.rope.swa {
+        frequencies(keys, rope::WINDOW, swa)?;
     }
     if keys.get(extension::PAIR_TYPES)? == Some(false) {
-        network.embedding.types.truncate(1);
+        network.embedding.token_types.truncate(1);
     }
     if keys.get(extension::TIED_OUTPUT)? == Some(false) && !loader.has("output") {
         network.output = None;
@@ -33,17 +34,17 @@ pub fn activation(name: &str) -> Result<Activation> {
     Activation::named(name).ok_or_else(|| unsupported!("the activation '{name}' is not supported"))
 }
 
-fn feed_forward(keys: Keys, network: &mut Network) -> Result<()> {
+fn ffn(keys: Keys, network: &mut Network) -> Result<()> {
     let given = keys.get(extension::ACTIVATION)?.map(activation).transpose()?;
     let normalized = keys.get(extension::EXPERT_WEIGHTS_NORM)?;
-    for layer in &mut network.layers {
-        match &mut layer.feed_forward.block {
-            FeedForward::Dense(block) => block.activation = given.unwrap_or(block.activation),
-            FeedForward::Experts(block) => {
-                block.activation = given.unwrap_or(block.activation);
+    for block in network.layers.iter_mut().flat_map(Layer::blocks_mut) {
+        match block {
+            Block::Ffn(block) => block.activation = given.unwrap_or(block.activation),
+            Block::Moe(block) => {
+                block.experts.activation = given.unwrap_or(block.experts.activation);
                 block.rule.normalized = normalized.unwrap_or(block.rule.normalized);
             }
-            FeedForward::SideBySide(_) => {}
+            _ => (),
         }
     }
     Ok(())
@@ -53,24 +54,25 @@ fn attention(keys: Keys, network: &mut Network) -> Result<()> {
     let n_layer = network.layers.len();
     let scale = keys.get(extension::ATTENTION_SCALE)?;
     let masked = keys.per_layer(extension::MASK_PATTERN, n_layer)?;
-    let rotary = keys.per_layer(extension::ROPE_PATTERN, n_layer)?;
+    let with_rope = keys.per_layer(extension::ROPE_PATTERN, n_layer)?;
     if masked.is_some() {
-        ensure!(network.window.is_none(), "a model cannot have both a sliding window and a mask pattern");
+        ensure!(network.n_swa.is_none(), "a model cannot have both a sliding window and a mask pattern");
         let (behind, ahead) = (keys.require(extension::MASK_BEHIND)?, keys.require(extension::MASK_AHEAD)?);
-        network.mask = Some(Mask { behind, ahead });
+        network.mask = Some(WindowMask { behind, ahead });
     }
-    for (index, layer) in network.layers.iter_mut().enumerate() {
-        let Mixer::Attention(Attention { scale: own_scale, reach, rotary: has_rope, .. }) =
-            &mut layer.mixer.block
-        else {
+    let layers = network.layers.iter_mut().enumerate();
+    for (index, block) in
+        layers.flat_map(|(index, layer)| layer.blocks_mut().map(move |block| (index, block)))
+    {
+        let Block::Attention(Attention { scale: own_scale, reach, rope: has_rope, .. }) = block else {
             continue;
         };
         *own_scale = scale.unwrap_or(*own_scale);
         if let Some(masked) = &masked {
             *reach = if masked[index] != 0 { Reach::Masked } else { Reach::Full };
         }
-        if let Some(rotary) = &rotary {
-            *has_rope = rotary[index] != 0;
+        if let Some(with_rope) = &with_rope {
+            *has_rope = with_rope[index] != 0;
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! Reads the steps of [`extension::PIPELINE`].
 
 use super::activation;
-use crate::backend::cpu::Norm;
 use crate::error::{Result, Within};
-use crate::model::blocks::{Module, Pipeline, PoolingMode, Prompt, Shortcut};
+use crate::model::blocks::{EmbeddingPipeline, Module, PoolingMode, Prompt, Shortcut};
 use crate::model::loader::Loader;
+use crate::program::Norm;
 use crate::source::{Strings, extension};
 use crate::vocab::Vocab;
 
@@ -13,7 +13,7 @@ const MAX_COUNT: usize = 64;
 /// PyTorch's default, which sentence-transformers has no setting for.
 const LAYER_NORM_EPSILON: f32 = 1e-5;
 
-pub fn read(loader: &mut Loader, pipeline: &mut Pipeline, vocab: &Vocab) -> Result<()> {
+pub fn read(loader: &mut Loader, pipeline: &mut EmbeddingPipeline, vocab: &Vocab) -> Result<()> {
     for (index, step) in texts(loader, extension::PIPELINE)?.iter().enumerate() {
         let words: Vec<_> = step.splitn(MAX_COUNT, ' ').collect();
         add_step(loader, pipeline, &format!("pipeline.{index}"), &words)
@@ -30,7 +30,7 @@ fn texts(loader: &Loader, key: &str) -> Result<Vec<String>> {
     Ok(texts.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect())
 }
 
-fn add_step(loader: &mut Loader, pipeline: &mut Pipeline, name: &str, words: &[&str]) -> Result<()> {
+fn add_step(loader: &mut Loader, pipeline: &mut EmbeddingPipeline, name: &str, words: &[&str]) -> Result<()> {
     let (width, is_pooled) =
         (pipeline.output_width(loader.config.n_embd), !pipeline.pooling.modes.is_empty());
     let module = match *words {

@@ -1,13 +1,18 @@
 //! BERT encoders, for embeddings and reranking: learned positions, and a layer norm after each block.
 
-use super::parts::attention;
-use crate::backend::cpu::Activation;
+use super::parts::{attention, ungated_ffn};
+use crate::program::Activation;
 use crate::error::Result;
-use crate::model::blocks::{Classifier, Layer, Network, Perceptron, Residual};
+use crate::model::blocks::{Classifier, Layer, Network, Residual};
 use crate::model::loader::Loader;
 use crate::model::{Config, extensions};
+use super::{Family, family};
+use crate::model::rope::RopeKind;
 
-pub fn build(loader: &mut Loader) -> Result<Network> {
+pub const FAMILIES: &[Family] = &[
+family(c"bert", 13, RopeKind::None, build).sizes(&[(3, "17M"), (6, "22M"), (24, "335M")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (12, 384) => Some("33M"), (12, 768) => Some("109M"), _ => None })];
+
+fn build(loader: &mut Loader) -> Result<Network> {
     let Config { n_embd, n_vocab, n_ctx_train, n_cls_out, ref rope, .. } = *loader.config;
     let activation = extensions::activation(loader.keys().get("classifier.activation")?.unwrap_or("tanh"))?;
     let tokens = loader.table("token_embd", n_embd, n_vocab)?;
@@ -17,7 +22,7 @@ pub fn build(loader: &mut Loader) -> Result<Network> {
 
     let type_count = loader.keys().metadata.require("tokenizer.ggml.token_type_count")?;
     let types = loader.optional_floats("token_types.weight", &[n_embd, type_count])?;
-    network.embedding.types =
+    network.embedding.token_types =
         types.iter().flat_map(|types| types.chunks(n_embd).take(2)).map(Vec::from).collect();
 
     let hidden = loader.optional_linear("cls", n_embd, n_embd)?.map(|linear| (linear, activation));
@@ -35,10 +40,6 @@ pub fn build(loader: &mut Loader) -> Result<Network> {
 fn layer(loader: &mut Loader) -> Result<Layer> {
     let (n_embd, n_ff) = (loader.config.n_embd, loader.sizes().n_ff);
     let attention = Residual::post_norm(attention(loader)?, loader.layer_norm("attn_output_norm", n_embd)?);
-    let (up, down) = (loader.linear("ffn_up", n_embd, n_ff)?, loader.linear("ffn_down", n_ff, n_embd)?);
-    let perceptron = Perceptron { gate: None, up, down, activation: Activation::Gelu };
-    Ok(Layer::new(
-        attention,
-        Residual::post_norm(perceptron, loader.layer_norm("layer_output_norm", n_embd)?),
-    ))
+    let ffn = ungated_ffn(loader, "", n_ff, Activation::Gelu)?;
+    Ok(Layer::of([attention, Residual::post_norm(ffn, loader.layer_norm("layer_output_norm", n_embd)?)]))
 }

@@ -1,23 +1,28 @@
-//! DeepSeek V2, V3 and R1, and the models that are converted as one: latent attention, and shared beside routed experts.
+//! DeepSeek V2, V3 and R1, and the models that are converted as one: MLA, and shared beside routed experts.
 
 use super::parts::{dense_then_experts, usual_decoder};
-use crate::backend::cpu::{Gating, Part};
+use crate::program::{Gating, Linear, Temperature, TensorPart};
 use crate::error::Result;
 use crate::model::Config;
-use crate::model::blocks::{Latent, LatentQuery, Linear, Mixer, Network};
+use crate::model::blocks::{Mla, MlaQuery, Network};
 use crate::model::loader::Loader;
-use crate::model::rope::{Positioning, Temperature};
+use crate::model::rope::RopeSettings;
+use super::{Family, family};
+use crate::model::rope::RopeKind::{Normal};
+
+pub const FAMILIES: &[Family] = &[
+family(c"deepseek2", 78, Normal, build).sizes(&[(27, "16B"), (47, "30B.A3B"), (60, "236B"), (61, "671B")])];
 
 /// The vocabulary by which GLM 4.7 Flash is known. Its first files do not say that it gates by a sigmoid.
 const GLM_TOKENS: usize = 154_880;
 
-pub fn build(loader: &mut Loader) -> Result<Network> {
+fn build(loader: &mut Loader) -> Result<Network> {
     let gating = if loader.config.n_vocab == GLM_TOKENS { Gating::Sigmoid } else { Gating::Softmax };
-    let mut network = usual_decoder(loader, latent, |loader| dense_then_experts(loader, gating))?;
-    let (Positioning { full: rope, temperature, .. }, keys) = (&mut network.positioning, loader.keys());
+    let mut network = usual_decoder(loader, mla, |loader| dense_then_experts(loader, gating))?;
+    let (RopeSettings { full: rope, temperature, .. }, keys) = (&mut network.rope, loader.keys());
     // The converter stores a tenth of it.
     if let Some(tenth) = keys.nonzero::<f32>("rope.scaling.yarn_log_multiplier")? {
-        (rope.log_multiplier, rope.turning_multiplier) = (tenth / 0.1, tenth / 0.1);
+        (rope.log_multiplier, rope.rope_multiplier) = (tenth / 0.1, tenth / 0.1);
     }
     if let Some(scale) = keys.nonzero("attention.temperature_scale")? {
         *temperature = Some(Temperature { scale, length: keys.size("attention.temperature_length", None)? });
@@ -25,32 +30,32 @@ pub fn build(loader: &mut Loader) -> Result<Network> {
     Ok(network)
 }
 
-fn latent(loader: &mut Loader) -> Result<Mixer> {
+fn mla(loader: &mut Loader) -> Result<Mla> {
     let (Config { n_embd, head_dim_k, head_dim_v, rope, .. }, keys) = (loader.config, loader.keys());
     let (n_embd, n_head, rank) = (*n_embd, loader.sizes().n_head, keys.size("attention.kv_lora_rank", None)?);
     // Files with split tensors give the cache's sizes under the usual keys.
     let dim_query = keys.nonzero("attention.key_length_mla")?.unwrap_or(*head_dim_k);
     let dim_value = keys.nonzero("attention.value_length_mla")?.unwrap_or(*head_dim_v);
-    let turning = 2 * rope.pairs;
-    ensure!(turning < dim_query, "rope turns {turning} values, which leaves none of a query's {dim_query}");
+    let rope_dims = 2 * rope.pairs;
+    ensure!(rope_dims < dim_query, "RoPE rotates {rope_dims} values, which leaves none of a query's {dim_query}");
 
-    let [query_to_latent, latent_to_value] = expansions(loader, rank, dim_query - turning, dim_value)?;
-    Ok(Mixer::Latent(Latent {
+    let [query_to_latent, latent_to_value] = expansions(loader, rank, dim_query - rope_dims, dim_value)?;
+    Ok(Mla {
         n_head,
         query: query(loader, n_head * dim_query)?,
-        compress: loader.linear("attn_kv_a_mqa", n_embd, rank + turning)?,
-        compressed_norm: loader.rms_norm("attn_kv_a_norm", rank)?,
+        compress: loader.linear("attn_kv_a_mqa", n_embd, rank + rope_dims)?,
+        latent_norm: loader.rms_norm("attn_kv_a_norm", rank)?,
         query_to_latent,
         latent_to_value,
         output: loader.linear("attn_output", n_head * dim_value, n_embd)?,
-    }))
+    })
 }
 
-fn query(loader: &mut Loader, width: usize) -> Result<LatentQuery> {
+fn query(loader: &mut Loader, width: usize) -> Result<MlaQuery> {
     let n_embd = loader.config.n_embd;
     Ok(match loader.keys().nonzero("attention.q_lora_rank")?.filter(|_| !loader.has("attn_q")) {
-        None => LatentQuery { reduce: None, expand: loader.linear("attn_q", n_embd, width)? },
-        Some(rank) => LatentQuery {
+        None => MlaQuery { reduce: None, expand: loader.linear("attn_q", n_embd, width)? },
+        Some(rank) => MlaQuery {
             reduce: Some((loader.linear("attn_q_a", n_embd, rank)?, loader.rms_norm("attn_q_a_norm", rank)?)),
             expand: loader.linear("attn_q_b", rank, width)?,
         },
@@ -71,7 +76,7 @@ fn expansions(loader: &mut Loader, rank: usize, dim_key: usize, dim_value: usize
     loader.skip("attn_v_b");
     let stride = dim_key + dim_value;
     let (shape, keys) =
-        ([rank, n_head * stride], Part { transposed: true, ..Part::stack(0..dim_key, n_head, stride) });
-    let values = Part::stack(dim_key..stride, n_head, stride);
+        ([rank, n_head * stride], TensorPart { transposed: true, ..TensorPart::stack(0..dim_key, n_head, stride) });
+    let values = TensorPart::stack(dim_key..stride, n_head, stride);
     Ok([loader.part("attn_kv_b", &shape, keys)?, loader.part("attn_kv_b", &shape, values)?])
 }

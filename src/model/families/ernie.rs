@@ -2,14 +2,20 @@
 
 use super::parts::{attention, experts, optional_shared_expert, selection_bias, swiglu, usual_decoder};
 use crate::error::Result;
-use crate::model::blocks::{FeedForward, Network};
+use crate::model::blocks::{Block, Network};
 use crate::model::loader::Loader;
+use super::{Family, family, llama};
+use crate::model::rope::RopeKind::{Normal};
 
-pub fn build_moe(loader: &mut Loader) -> Result<Network> {
-    usual_decoder(loader, attention, feed_forward)
+pub const FAMILIES: &[Family] = &[
+family(c"ernie4_5", 120, Normal, llama::build_dense).sizes(&[(18, "0.3B"), (28, "21B.A3B"), (54, "300B.A47B")]),
+family(c"ernie4_5-moe", 121, Normal, build_moe).sizes(&[(18, "0.3B"), (28, "21B.A3B"), (54, "300B.A47B")])];
+
+fn build_moe(loader: &mut Loader) -> Result<Network> {
+    usual_decoder(loader, attention, ffn)
 }
 
-fn feed_forward(loader: &mut Loader) -> Result<FeedForward> {
+fn ffn(loader: &mut Loader) -> Result<Block> {
     let keys = loader.keys();
     let first = keys.get("leading_dense_block_count")?.unwrap_or(0);
     if loader.layer < first

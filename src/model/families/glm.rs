@@ -1,26 +1,32 @@
 //! GLM-4, with a norm on each side of each block, and GLM-4.5, with DeepSeek's experts.
 
 use super::parts::{
-    attention, decoder, dense_then_experts, joined_swiglu, pre_norm, sandwiched_feed_forward,
-    sandwiched_mixer, with_head_norms,
+    attention, decoder, dense_then_experts, joined_swiglu, pre_norm, sandwiched_ffn,
+    sandwiched_attention, with_head_norms,
 };
-use crate::backend::cpu::Gating;
+use crate::program::Gating;
 use crate::error::Result;
 use crate::model::blocks::{Layer, Network};
 use crate::model::loader::Loader;
+use super::{Family, family};
+use crate::model::rope::RopeKind::{Neox, Normal};
 
-pub fn build(loader: &mut Loader) -> Result<Network> {
+pub const FAMILIES: &[Family] = &[
+family(c"glm4", 85, Normal, build).or_mrope().sizes(&[(17, "1B"), (40, "9B"), (61, "32B")]),
+family(c"glm4moe", 86, Neox, build_moe).or_mrope().sizes(&[(46, "106B.A12B"), (48, "102B.A12B"), (92, "355B.A32B")])];
+
+fn build(loader: &mut Loader) -> Result<Network> {
     decoder(loader, |loader| {
-        let (attention, perceptron) = (attention(loader)?, joined_swiglu(loader)?);
-        Ok(Layer::new(sandwiched_mixer(loader, attention)?, sandwiched_feed_forward(loader, perceptron)?))
+        let (attention, ffn) = (attention(loader)?, joined_swiglu(loader)?);
+        Ok(Layer::of([sandwiched_attention(loader, attention)?, sandwiched_ffn(loader, ffn)?]))
     })
 }
 
-pub fn build_moe(loader: &mut Loader) -> Result<Network> {
+fn build_moe(loader: &mut Loader) -> Result<Network> {
     decoder(loader, |loader| {
         let plain = attention(loader)?;
         let attention = if loader.has("attn_q_norm") { with_head_norms(loader, plain)? } else { plain };
-        let feed_forward = dense_then_experts(loader, Gating::Sigmoid)?;
-        pre_norm(loader, attention, "post_attention_norm", feed_forward)
+        let ffn = dense_then_experts(loader, Gating::Sigmoid)?;
+        pre_norm(loader, attention, "post_attention_norm", ffn)
     })
 }

@@ -1,25 +1,31 @@
 //! OpenAI's gpt-oss: a short window in every other layer, attention sinks, and experts with biases.
 
-use super::parts::{Window, attention, decoder, experts, pre_norm, window_rope};
-use crate::backend::cpu::Activation;
+use super::parts::{SwaLayers, attention, decoder, experts, pre_norm, swa_rope};
+use crate::program::Activation;
 use crate::error::Result;
-use crate::model::blocks::{Attention, Experts, Network};
+use crate::model::blocks::{Attention, Network};
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;
+use super::{Family, family};
+use crate::model::rope::RopeKind::{Neox};
 
-pub fn build(loader: &mut Loader) -> Result<Network> {
-    let (window, width) = (Window::read(loader)?, loader.keys().size("expert_feed_forward_length", None)?);
+pub const FAMILIES: &[Family] = &[
+family(c"gpt-oss", 128, Neox, build).sizes(&[(24, "20B"), (36, "120B")])];
+
+fn build(loader: &mut Loader) -> Result<Network> {
+    let (swa, width) = (SwaLayers::read(loader)?, loader.keys().size("expert_feed_forward_length", None)?);
     let mut network = decoder(loader, |loader| {
         let plain = attention(loader)?;
         let sinks = Some(loader.floats("attn_sinks.weight", &[plain.n_head])?);
-        let attention = Attention { reach: window.reach(loader.layer), sinks, ..plain };
-        let experts = Experts { activation: Activation::ClampedSilu, ..experts(loader, width)? };
-        pre_norm(loader, attention, "post_attention_norm", experts)
+        let attention = Attention { reach: swa.reach(loader.layer), sinks, ..plain };
+        let mut moe = experts(loader, width)?;
+        moe.experts.activation = Activation::ClampedSilu;
+        pre_norm(loader, attention, "post_attention_norm", moe)
     })?;
-    network.window = window.len;
-    let window = window_rope(loader, loader.config.rope.freq_base, loader.config.rope.freq_scale)?;
+    network.n_swa = swa.n_swa;
+    let swa = swa_rope(loader, loader.config.rope.freq_base, loader.config.rope.freq_scale)?;
     // OpenAI's YaRN does not round the ends of its blend, and files do not say so.
-    network.positioning.full.truncate = false;
-    network.positioning.window = Some(RopeConfig { truncate: false, ..window });
+    network.rope.full.truncate = false;
+    network.rope.swa = Some(RopeConfig { truncate: false, ..swa });
     Ok(network)
 }

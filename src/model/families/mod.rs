@@ -1,100 +1,93 @@
-//! The architectures. Each names its tensors and says which blocks they form.
+//! The architectures. Each file names its tensors, says which blocks they form, and lists its [`Family`]s.
 
-mod bert;
-mod deepseek;
-mod ernie;
-mod exaone;
-mod gemma;
-mod gemma4;
-mod glm;
-mod gpt_oss;
-mod granite;
-mod lfm2;
-mod llama;
-mod olmo;
 mod parts;
-mod phi3;
-mod qwen;
-mod qwen35;
 
+use std::ffi::CStr;
+
+use super::Config;
 use super::blocks::Network;
 use super::keys::Keys;
 use super::loader::Loader;
-use super::rope::RopeKind::{self, Axes, Halves, Neighbours};
-use super::rope::Sections::{Consecutive, Interleaved};
+use super::rope::{RopeKind, Sections};
 use crate::error::Result;
 
-type Build = fn(&mut Loader) -> Result<Network>;
-
-pub struct Family {
-    name: &'static str,
-    rope: RopeKind,
-    /// Whether files that list rope sections use M-RoPE instead, as the family's models for pictures do.
-    may_have_axes: bool,
-    pub build: Build,
+macro_rules! register {
+    ($($file:ident,)*) => {
+        $(mod $file;)*
+        const FILES: &[&[Family]] = &[$($file::FAMILIES),*];
+    };
 }
 
-const fn family(name: &'static str, rope: RopeKind, build: Build) -> Family {
-    Family { name, rope, may_have_axes: false, build }
+register! {
+    bert, deepseek, ernie, exaone, gemma, gemma4, glm, gpt_oss, granite, lfm2, llama, mamba2, nemotron_h, olmo,
+    phi3, qwen, qwen35,
+}
+
+/// What llama.cpp calls a model whose size has no name.
+const UNKNOWN_SIZE: &str = "?B";
+
+/// All that the library knows of an architecture.
+pub struct Family {
+    /// As in `general.architecture`.
+    pub name: &'static CStr,
+    /// In llama.cpp's `enum llm_arch`.
+    pub number: i32,
+    pub(super) build: fn(&mut Loader) -> Result<Network>,
+    rope: RopeKind,
+    /// Whether files that list RoPE sections use M-RoPE instead, as the family's models for pictures do.
+    may_have_mrope: bool,
+    /// The sizes that well-known models go by, for each number of layers.
+    sizes: &'static [(usize, &'static str)],
+    /// Comes first, for models that have the depth of another.
+    size_by_shape: fn(&Config) -> Option<&'static str>,
+}
+
+const fn family(
+    name: &'static CStr,
+    number: i32,
+    rope: RopeKind,
+    build: fn(&mut Loader) -> Result<Network>,
+) -> Family {
+    Family { name, number, build, rope, may_have_mrope: false, sizes: &[], size_by_shape: |_| None }
 }
 
 impl Family {
-    const fn or_with_axes(self) -> Self {
-        Self { may_have_axes: true, ..self }
+    const fn or_mrope(self) -> Self {
+        Self { may_have_mrope: true, ..self }
     }
 
-    pub fn rope(&self, keys: Keys) -> Result<RopeKind> {
-        let sections = if self.may_have_axes { keys.sizes("rope.dimension_sections", 4)? } else { None };
-        Ok(if matches!(sections.as_deref(), Some([(1..), (1..), ..])) {
-            Axes(Consecutive)
-        } else {
-            self.rope
+    const fn sizes(self, sizes: &'static [(usize, &'static str)]) -> Self {
+        Self { sizes, ..self }
+    }
+
+    const fn size_by_shape(self, size_by_shape: fn(&Config) -> Option<&'static str>) -> Self {
+        Self { size_by_shape, ..self }
+    }
+
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        FILES.iter().copied().flatten()
+    }
+
+    pub fn find(architecture: &str) -> Result<&'static Self> {
+        Self::all().find(|family| family.name.to_bytes() == architecture.as_bytes()).ok_or_else(|| {
+            let mut names: Vec<_> = Self::all().map(|family| family.name.to_string_lossy()).collect();
+            names.sort();
+            unsupported!(
+                "the architecture '{architecture}' is not supported; these are: {}",
+                names.join(", ")
+            )
         })
     }
-}
 
-const FAMILIES: &[Family] = &[
-    family("bert", RopeKind::None, bert::build),
-    family("deepseek2", Neighbours, deepseek::build),
-    family("ernie4_5", Neighbours, llama::build_dense),
-    family("ernie4_5-moe", Neighbours, ernie::build_moe),
-    family("exaone", Halves, llama::build_dense),
-    family("exaone4", Halves, exaone::build),
-    family("gemma", Halves, gemma::build_gemma1),
-    family("gemma2", Halves, gemma::build_gemma2),
-    family("gemma3", Halves, gemma::build_gemma3),
-    family("gemma4", Halves, gemma4::build),
-    family("glm4", Neighbours, glm::build).or_with_axes(),
-    family("glm4moe", Halves, glm::build_moe).or_with_axes(),
-    family("gpt-oss", Halves, gpt_oss::build),
-    family("granite", Neighbours, granite::build),
-    family("granitemoe", Neighbours, granite::build_moe),
-    family("internlm2", Neighbours, llama::build_dense),
-    family("lfm2", Halves, lfm2::build),
-    family("lfm2moe", Halves, lfm2::build_moe),
-    family("llama", Neighbours, llama::build),
-    family("minicpm", Neighbours, granite::build_minicpm),
-    family("mistral3", Neighbours, llama::build_mistral3),
-    family("olmo2", Halves, olmo::build),
-    family("olmoe", Halves, olmo::build_moe),
-    family("phi3", Halves, phi3::build),
-    family("qwen2", Halves, llama::build_dense),
-    family("qwen2moe", Halves, qwen::build_qwen2_moe),
-    family("qwen2vl", Axes(Consecutive), llama::build_dense),
-    family("qwen3", Halves, qwen::build_qwen3),
-    family("qwen35", Axes(Interleaved), qwen35::build),
-    family("qwen35moe", Axes(Interleaved), qwen35::build_moe),
-    family("qwen3moe", Halves, qwen::build_qwen3_moe),
-    family("qwen3next", Halves, qwen35::build_next),
-    family("qwen3vl", Axes(Interleaved), qwen::build_qwen3_vl),
-    family("qwen3vlmoe", Axes(Interleaved), qwen::build_qwen3_vl_moe),
-    family("seed_oss", Halves, llama::build_seed_oss),
-    family("smollm3", Neighbours, llama::build_smollm3),
-];
+    /// Such as "0.6B". llama-bench and others print it, and scripts match it.
+    pub(super) fn size_label(&self, config: &Config) -> &'static str {
+        let by_depth = || self.sizes.iter().find(|size| size.0 == config.n_layer).map(|size| size.1);
+        (self.size_by_shape)(config).or_else(by_depth).unwrap_or(UNKNOWN_SIZE)
+    }
 
-pub fn find(architecture: &str) -> Result<&'static Family> {
-    FAMILIES.iter().find(|family| family.name == architecture).ok_or_else(|| {
-        let names: Vec<&str> = FAMILIES.iter().map(|family| family.name).collect();
-        unsupported!("the architecture '{architecture}' is not supported; these are: {}", names.join(", "))
-    })
+    pub(super) fn rope(&self, keys: Keys) -> Result<RopeKind> {
+        let sections = if self.may_have_mrope { keys.sizes("rope.dimension_sections", 4)? } else { None };
+        let has_mrope = matches!(sections.as_deref(), Some([(1..), (1..), ..]));
+        Ok(if has_mrope { RopeKind::Mrope(Sections::Consecutive) } else { self.rope })
+    }
 }

@@ -1,35 +1,43 @@
 //! Qwen3-Next and Qwen 3.5: gated delta net layers, with gated attention in every few.
 
 use super::parts::{
-    HeadLayout, attention_of, convolution, decoder, pre_norm, swiglu, with_embedding_head, with_head_norms,
+    HeadLayout, attention_of, decoder, pre_norm, swiglu, with_embedding_head, with_head_norms,
 };
 use super::qwen::experts_and_shared;
-use crate::backend::cpu::{Activation, DeltaHeads, LANES, Norm, ValueOrder};
+use crate::program::{Activation, DeltaHeads, Linear, Norm, ValueOrder};
 use crate::error::Result;
-use crate::model::blocks::{DeltaNet, FeedForward, Linear, Mixer, Network};
+use crate::model::blocks::{DeltaNet, Block, Network};
 use crate::model::loader::Loader;
 use crate::source::implied::{self, Period};
+use super::{Family, family};
+use crate::model::rope::RopeKind::{Mrope, Neox};
+use crate::model::rope::Sections::{Interleaved};
 
-pub fn build(loader: &mut Loader) -> Result<Network> {
+pub const FAMILIES: &[Family] = &[
+family(c"qwen35", 34, Mrope(Interleaved), build).sizes(&[(24, "2B"), (32, "9B"), (64, "27B")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (24, 1024) => Some("0.8B"), (32, 2560) => Some("4B"), _ => None }),
+family(c"qwen35moe", 35, Mrope(Interleaved), build_moe).sizes(&[(40, "35B.A3B"), (48, "122B.A10B"), (60, "397B.A17B")]),
+family(c"qwen3next", 31, Neox, build_next).sizes(&[(48, "80B.A3B")])];
+
+fn build(loader: &mut Loader) -> Result<Network> {
     let network = hybrid(loader, ValueOrder::Cycling, swiglu)?;
     with_embedding_head(loader, network, &["cls.output"])
 }
 
-pub fn build_moe(loader: &mut Loader) -> Result<Network> {
+fn build_moe(loader: &mut Loader) -> Result<Network> {
     hybrid(loader, ValueOrder::Cycling, experts_and_shared)
 }
 
-pub fn build_next(loader: &mut Loader) -> Result<Network> {
+fn build_next(loader: &mut Loader) -> Result<Network> {
     if loader.has("blk.0.ssm_in") && !loader.has("blk.0.attn_qkv") {
         return Err(unsupported!("this early Qwen3-Next file has 'ssm_in' tensors; convert the model again"));
     }
     hybrid(loader, ValueOrder::Grouped, experts_and_shared)
 }
 
-fn hybrid<F: Into<FeedForward>>(
+fn hybrid<F: Into<Block>>(
     loader: &mut Loader,
     order: ValueOrder,
-    feed_forward: fn(&mut Loader) -> Result<F>,
+    ffn: fn(&mut Loader) -> Result<F>,
 ) -> Result<Network> {
     let listed = loader.keys().per_layer("attention.recurrent_layers", loader.config.n_layer)?;
     let usual = implied::attention(&loader.config.architecture).map(|period| period.len);
@@ -37,13 +45,13 @@ fn hybrid<F: Into<FeedForward>>(
     decoder(loader, |loader| {
         let layer = loader.layer;
         let mixer = if listed.as_ref().map_or(!attends.marks(layer), |flags| flags[layer] != 0) {
-            Mixer::DeltaNet(delta_net(loader, order)?)
+            Block::DeltaNet(delta_net(loader, order)?)
         } else {
             let attention = attention_of(loader, HeadLayout { gated: true, ..HeadLayout::usual(loader) })?;
             with_head_norms(loader, attention)?.into()
         };
-        let feed_forward = feed_forward(loader)?;
-        pre_norm(loader, mixer, "post_attention_norm", feed_forward)
+        let ffn = ffn(loader)?;
+        pre_norm(loader, mixer, "post_attention_norm", ffn)
     })
 }
 
@@ -62,9 +70,9 @@ fn delta_net(loader: &mut Loader, order: ValueOrder) -> Result<DeltaNet> {
             [both.clone(), both]
         }
     };
-    let convolution = convolution(loader, "ssm_conv1d", "ssm.conv_kernel", channels, Activation::Silu)?;
+    let conv = loader.conv("ssm_conv1d", "ssm.conv_kernel", channels, Activation::Silu)?;
     let output = loader.linear("ssm_out", width, loader.config.n_embd)?;
-    Ok(DeltaNet { heads, input, convolution, gate, decay, rate, output })
+    Ok(DeltaNet { heads, input, conv, gate, decay, rate, output })
 }
 
 fn delta_heads(loader: &mut Loader, order: ValueOrder) -> Result<DeltaHeads> {
@@ -72,9 +80,10 @@ fn delta_heads(loader: &mut Loader, order: ValueOrder) -> Result<DeltaHeads> {
     let (dim, n_key, n_value) =
         (size("ssm.state_size")?, size("ssm.group_count")?, size("ssm.time_step_rank")?);
     ensure!(n_value % n_key == 0, "{n_value} value heads cannot share {n_key} key heads equally");
-    if dim % LANES != 0 {
+    if dim % DeltaHeads::DIM_STEP != 0 {
         return Err(unsupported!(
-            "delta net heads of {dim} values are not supported; multiples of {LANES} are"
+            "delta net heads of {dim} values are not supported; multiples of {} are",
+            DeltaHeads::DIM_STEP
         ));
     }
     let output_norm = loader.rms_norm("ssm_norm", dim)?;

@@ -1,21 +1,23 @@
-//! What a file and a context say about rope.
+//! What a file and a context say about RoPE.
 
-use crate::backend::cpu::RopeStyle;
 use crate::error::Result;
 use crate::model::keys::Keys;
+use crate::program::RopeStyle;
 
 /// No tensor vouches for the size of a head in a model whose layers are all of another kind.
 const MAX_HEAD_DIM: usize = 1 << 16;
 
-/// Which values of a head turn together, and by which of a token's positions.
+/// Which values of a head are rotated together, and by which of a token's positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RopeKind {
-    /// The model learns its positions.
+    /// The model learns its positions, or needs none.
     None,
-    Neighbours,
-    Halves,
+    /// Neighbours.
+    Normal,
+    /// The first half with the second.
+    Neox,
     /// M-RoPE: halves, with the pairs shared out among the axes of a position.
-    Axes(Sections),
+    Mrope(Sections),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,60 +37,30 @@ pub enum RopeScaling {
     LongRope,
 }
 
-/// All that a model makes of positions.
-#[derive(Clone, Debug)]
-pub struct Positioning {
-    pub full: RopeConfig,
-    /// For windowed layers that differ. A context's base and scale do not apply to them.
-    pub window: Option<RopeConfig>,
-    /// Whether a context's base does after all.
-    pub window_shares_base: bool,
-    pub temperature: Option<Temperature>,
-}
-
-impl From<RopeConfig> for Positioning {
-    fn from(full: RopeConfig) -> Self {
-        Self { full, window: None, window_shares_base: false, temperature: None }
-    }
-}
-
-/// Queries grow with each `length` positions, so that attention stays sharp in a long context.
-#[derive(Clone, Copy, Debug)]
-pub struct Temperature {
-    pub scale: f32,
-    pub length: usize,
-}
-
-impl Temperature {
-    pub fn gain(self, position: i32) -> f32 {
-        ((position.max(0) as usize / self.length) as f32).ln_1p() * self.scale + 1.0
-    }
-}
-
 /// What the model was trained with.
 #[derive(Clone, Debug)]
 pub struct RopeConfig {
     pub kind: RopeKind,
     pub pairs: usize,
-    /// For [`RopeKind::Axes`]: how many pairs each axis has.
+    /// For [`RopeKind::Mrope`]: how many pairs each axis has.
     pub sections: [usize; 4],
     pub scaling: RopeScaling,
     pub freq_base: f32,
     pub freq_scale: f32,
     pub attn_factor: f32,
     pub original_context: usize,
-    /// YaRN blends the pairs that turn between `beta_slow` and `beta_fast` times in the original context.
+    /// YaRN blends the pairs that rotate between `beta_slow` and `beta_fast` times in the original context.
     pub beta_fast: f32,
     pub beta_slow: f32,
     /// The weight of YaRN's growth in all of a head, or 0.
     pub log_multiplier: f32,
-    /// Its weight in the part that turns.
-    pub turning_multiplier: f32,
+    /// Its weight in the part that is rotated.
+    pub rope_multiplier: f32,
     /// The file's own for each pair, as Llama 3 has them.
     pub divisors: Option<Vec<f32>>,
     /// LongRoPE's, for a context beyond the original one.
     pub long_divisors: Option<Vec<f32>>,
-    /// What a turned pair is multiplied by, whatever a context says.
+    /// What a rotated pair is multiplied by, whatever a context says.
     pub magnitude: f32,
     /// Whether YaRN's blend begins and ends at whole pairs.
     pub truncate: bool,
@@ -119,7 +91,7 @@ impl Default for RopeConfig {
             beta_fast: 32.0,
             beta_slow: 1.0,
             log_multiplier: 0.0,
-            turning_multiplier: 1.0,
+            rope_multiplier: 1.0,
             divisors: None,
             long_divisors: None,
             magnitude: 1.0,
@@ -156,7 +128,7 @@ impl RopeConfig {
             "linear" => RopeScaling::Linear,
             "yarn" => RopeScaling::Yarn,
             "longrope" => RopeScaling::LongRope,
-            other => return Err(unsupported!("unknown rope scaling '{other}'")),
+            other => return Err(unsupported!("unknown RoPE scaling '{other}'")),
         };
         let factor: Option<f32> = keys.get("rope.scaling.factor")?.or(keys.get("rope.scale_linear")?);
         let usual = Self::default();
@@ -167,7 +139,7 @@ impl RopeConfig {
         Ok(Self {
             kind,
             pairs: Self::pairs(dims, head_dim)?,
-            sections: if let RopeKind::Axes(_) = kind { sections(keys)? } else { [0; 4] },
+            sections: if let RopeKind::Mrope(_) = kind { sections(keys)? } else { [0; 4] },
             scaling,
             freq_base: keys.get("rope.freq_base")?.unwrap_or(10_000.0),
             freq_scale: factor.filter(|&factor| factor != 0.0).map_or(1.0, f32::recip),
@@ -183,22 +155,22 @@ impl RopeConfig {
         ensure!(head_dim <= MAX_HEAD_DIM, "a head has {head_dim} values; the limit is {MAX_HEAD_DIM}");
         ensure!(
             dims <= head_dim && dims.is_multiple_of(2),
-            "rope cannot turn {dims} of a head's {head_dim} values in pairs"
+            "RoPE cannot rotate {dims} of a head's {head_dim} values in pairs"
         );
         Ok(dims / 2)
     }
 
-    pub(super) fn style(&self) -> Option<RopeStyle> {
+    pub(in crate::model) fn style(&self) -> Option<RopeStyle> {
         match self.kind {
             RopeKind::None => None,
-            RopeKind::Neighbours => Some(RopeStyle::Neighbours),
-            RopeKind::Halves | RopeKind::Axes(_) => Some(RopeStyle::Halves),
+            RopeKind::Normal => Some(RopeStyle::Neighbours),
+            RopeKind::Neox | RopeKind::Mrope(_) => Some(RopeStyle::Halves),
         }
     }
 
-    /// Which of a token's positions turns a pair.
+    /// Which of a token's positions rotates a pair.
     pub(super) fn axis(&self, pair: usize) -> usize {
-        let RopeKind::Axes(order) = self.kind else { return 0 };
+        let RopeKind::Mrope(order) = self.kind else { return 0 };
         let place = pair % self.sections.iter().sum::<usize>();
         match order {
             Sections::Consecutive => {
@@ -213,7 +185,7 @@ impl RopeConfig {
 /// Ollama's files leave out the fourth.
 fn sections(keys: Keys) -> Result<[usize; 4]> {
     if let Some(order) = keys.get::<&str>("rope.section_order")?.filter(|&order| order != "tyxz") {
-        return Err(unsupported!("the rope section order '{order}' is not supported"));
+        return Err(unsupported!("the RoPE section order '{order}' is not supported"));
     }
     let given = keys.sizes("rope.dimension_sections", 4)?.unwrap_or_default();
     ensure!(
@@ -232,7 +204,7 @@ mod tests {
     fn pairs_are_shared_out_among_the_axes() {
         let axes = |order| {
             let config =
-                RopeConfig { kind: RopeKind::Axes(order), sections: [4, 2, 2, 0], ..RopeConfig::default() };
+                RopeConfig { kind: RopeKind::Mrope(order), sections: [4, 2, 2, 0], ..RopeConfig::default() };
             (0..9).map(|pair| config.axis(pair)).collect::<Vec<_>>()
         };
         assert_eq!(axes(Sections::Consecutive), [0, 0, 0, 0, 1, 1, 2, 2, 0]);

@@ -1,66 +1,50 @@
-//! Rotary position embeddings, and the ways to stretch them past the trained context.
+//! Rotary position embeddings (RoPE), and the ways to stretch them past the trained context.
 
 mod config;
 mod frequencies;
 
-pub use config::{
-    Growth, Positioning, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections, Temperature,
-};
+pub use config::{Growth, RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections};
 
-use crate::backend::cpu::{Angles, Buffer};
-use frequencies::{Frequencies, Stretch};
+use crate::program::{Rope, Temperature};
+use frequencies::Stretch;
 
-/// How far back a layer attends. Windowed layers may have frequencies of their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
-    Full,
-    /// A window with a cache of its own, which drops the tokens that have left it.
-    Window,
-    /// A window over the cache of the whole context.
-    Masked,
+/// All that a model makes of positions.
+#[derive(Clone, Debug, Default)]
+pub struct RopeSettings {
+    pub full: RopeConfig,
+    /// For SWA layers that differ. A context's base and scale do not apply to them.
+    pub swa: Option<RopeConfig>,
+    /// Whether a context's base does after all.
+    pub swa_shares_base: bool,
+    pub temperature: Option<Temperature>,
 }
 
-/// Which angles turn a layer's queries and keys, and how many elements of a head come before those that turn.
-#[derive(Clone, Copy)]
-pub struct Turning {
-    pub reach: Reach,
-    pub skipped: usize,
+impl From<RopeConfig> for RopeSettings {
+    fn from(full: RopeConfig) -> Self {
+        Self { full, ..Self::default() }
+    }
 }
 
-/// A model's rope, as one context has it.
-pub struct Rope {
-    /// For full and for windowed layers. Empty for a model that learns its positions.
-    tables: Vec<Frequencies>,
-    /// DeepSeek puts YaRN's sharpening on the whole score, not on the part of it that turns.
-    pub(super) latent_gain: f32,
-}
+impl RopeSettings {
+    /// In the order of [`Rope::tables`].
+    pub(super) fn configs(&self) -> impl Iterator<Item = &RopeConfig> {
+        [&self.full].into_iter().chain(&self.swa)
+    }
 
-impl Rope {
-    /// `context` is how many tokens a sequence can have.
-    pub(super) fn new(model: &Positioning, overrides: &RopeOverrides, context: usize) -> Self {
-        let Positioning { full, window, window_shares_base, .. } = model;
-        let stretch = Stretch::new(full, overrides);
+    /// For a context in which a sequence can have `context` tokens.
+    pub fn resolve(&self, overrides: &RopeOverrides, context: usize) -> Rope {
+        let stretch = Stretch::new(&self.full, overrides);
         let own = |config: &RopeConfig| Stretch {
-            base: if *window_shares_base { stretch.base } else { config.freq_base },
+            base: if self.swa_shares_base { stretch.base } else { config.freq_base },
             scale: config.freq_scale,
             ..stretch
         };
-        let configs = [Some((full, stretch)), window.as_ref().map(|config| (config, own(config)))];
-        let tables = configs
-            .into_iter()
-            .flatten()
-            .filter_map(|(config, stretch)| Frequencies::new(config, stretch, context));
-        let sharpening = stretch.attn_factor * stretch.growth(1.0) * stretch.growth(full.log_multiplier);
-        Self { tables: tables.collect(), latent_gain: sharpening * sharpening }
-    }
-
-    pub(super) fn tables(&self) -> impl Iterator<Item = &Frequencies> {
-        self.tables.iter()
-    }
-
-    /// `filled` has rows from each of [`Self::tables`].
-    pub(super) fn angles<'a>(&self, turning: Turning, filled: &'a [Buffer; 2]) -> Option<Angles<'a>> {
-        let index = usize::from(turning.reach != Reach::Full).min(self.tables.len().checked_sub(1)?);
-        Some(self.tables[index].angles(turning.skipped, &filled[index]))
+        let stretches = [stretch].into_iter().chain(self.swa.as_ref().map(own));
+        let tables = self.configs().zip(stretches).filter(|(config, _)| config.kind != RopeKind::None);
+        let sharpening = stretch.attn_factor * stretch.growth(1.0) * stretch.growth(self.full.log_multiplier);
+        Rope {
+            tables: tables.map(|(config, stretch)| stretch.frequencies(config, context)).collect(),
+            mla_gain: sharpening * sharpening,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
-use super::config::Config;
+use super::config::HfConfig;
 use super::family::Windows;
 use super::json;
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::source::implied::{self, Period};
 use crate::source::{Source, Value, extension};
 
 /// `has_fixed_rope` says that RoPE does not depend on a sequence's length.
-pub fn describe(config: &Config, has_fixed_rope: bool, source: &mut Source) -> Result<()> {
+pub fn describe(config: &HfConfig, has_fixed_rope: bool, source: &mut Source) -> Result<()> {
     let settings = config.settings();
     if config.family.is_encoder() {
         source.set_key("attention.causal", Value::Bool(false))?;
@@ -61,7 +61,7 @@ fn mask(
     source.set_key_guarded_if(matters, extension::MASK_PATTERN, Value::flags(layers))
 }
 
-fn windowed_layers(config: &Config) -> Result<Vec<bool>> {
+fn windowed_layers(config: &HfConfig) -> Result<Vec<bool>> {
     let (settings, n_layer) = (config.settings(), config.n_layer);
     let has_len = settings.value("sliding_window").is_some();
     let from = |first: usize, is_on: bool| (0..n_layer).map(|layer| is_on && layer >= first).collect();
@@ -86,7 +86,7 @@ fn windowed_layers(config: &Config) -> Result<Vec<bool>> {
     })
 }
 
-fn listed(config: &Config) -> Result<Option<Vec<bool>>> {
+fn listed(config: &HfConfig) -> Result<Option<Vec<bool>>> {
     let Some(kinds) = config.settings().list("layer_types", "names", Json::as_str)? else { return Ok(None) };
     ensure!(
         kinds.len() >= config.n_layer,

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::family::{Family, class_of};
+use super::family::{ModelType, class_of};
 use super::settings::Settings;
 use crate::error::Result;
 
@@ -10,8 +10,8 @@ use crate::error::Result;
 const MAX_HEAD_DIM: usize = 1 << 16;
 const MAX_LAYERS: usize = 4096;
 
-pub struct Config {
-    pub family: &'static Family,
+pub struct HfConfig {
+    pub family: &'static ModelType,
     pub head: Head,
     pub is_tied: bool,
     pub n_vocab: usize,
@@ -32,9 +32,9 @@ pub enum Head {
     Replaced,
 }
 
-impl Config {
+impl HfConfig {
     pub fn new(given: Settings, is_pooled: bool) -> Result<Self> {
-        let family = Family::of(given)?;
+        let family = ModelType::of(given)?;
         refuse_variants(family, given)?;
         let text = if family.sees_pictures { given.object("text_config")? } else { None };
         let mut all = Settings::new(&(family.defaults)())?.0.clone();
@@ -78,7 +78,7 @@ impl Config {
     }
 }
 
-fn refuse_variants(family: &Family, settings: Settings) -> Result<()> {
+fn refuse_variants(family: &ModelType, settings: Settings) -> Result<()> {
     if settings.value("quantization_config").is_some() {
         return Err(unsupported!(
             "the weights are quantized ('quantization_config'); use a GGUF file instead"

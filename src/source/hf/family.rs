@@ -6,7 +6,7 @@ use super::naming::{BERT, DECODER, GEMMA, Naming};
 use super::settings::Settings;
 use crate::error::Result;
 
-pub struct Family {
+pub struct ModelType {
     model_type: &'static str,
     pub architecture: &'static str,
     pub naming: &'static Naming,
@@ -64,8 +64,8 @@ const ATTENTION_BIASES: Biases = Biases {
     ffn: Switch::Off,
 };
 
-const fn family(model_type: &'static str, architecture: &'static str, defaults: fn() -> Value) -> Family {
-    Family {
+const fn family(model_type: &'static str, architecture: &'static str, defaults: fn() -> Value) -> ModelType {
+    ModelType {
         model_type,
         architecture,
         naming: &DECODER,
@@ -77,43 +77,43 @@ const fn family(model_type: &'static str, architecture: &'static str, defaults: 
     }
 }
 
-const GEMMA_TEXT: Family = Family {
+const GEMMA_TEXT: ModelType = ModelType {
     naming: &GEMMA,
     windows: Windows::Periodic,
     biases: ATTENTION_BIASES,
     ..family("gemma3_text", "gemma3", gemma3)
 };
 
-const MISTRAL: Family = Family { windows: Windows::Listed, ..family("mistral", "llama", mistral) };
+const MISTRAL: ModelType = ModelType { windows: Windows::Listed, ..family("mistral", "llama", mistral) };
 
-const FAMILIES: &[Family] = &[
-    Family {
+const FAMILIES: &[ModelType] = &[
+    ModelType {
         biases: Biases { ffn: Switch::Setting("mlp_bias"), ..ATTENTION_BIASES },
         ..family("llama", "llama", llama)
     },
     MISTRAL,
     // What transformers calls a Mistral that lists its layer types, when it saves one.
-    Family { model_type: "ministral", ..MISTRAL },
-    Family {
+    ModelType { model_type: "ministral", ..MISTRAL },
+    ModelType {
         windows: Windows::All(Switch::On),
         expert_counts: &["num_experts", "num_local_experts"],
         ..family("mixtral", "llama", mixtral)
     },
-    Family {
+    ModelType {
         windows: Windows::Late,
         biases: Biases { qkv: Switch::On, ..NO_BIASES },
         ..family("qwen2", "qwen2", qwen2)
     },
-    Family { windows: Windows::Late, biases: ATTENTION_BIASES, ..family("qwen3", "qwen3", qwen3) },
-    Family {
+    ModelType { windows: Windows::Late, biases: ATTENTION_BIASES, ..family("qwen3", "qwen3", qwen3) },
+    ModelType {
         windows: Windows::All(Switch::Setting("use_sliding_window")),
         biases: ATTENTION_BIASES,
         expert_counts: &["num_local_experts", "num_experts"],
         ..family("qwen3_moe", "qwen3moe", qwen3_moe)
     },
-    Family { model_type: "gemma3", sees_pictures: true, ..GEMMA_TEXT },
+    ModelType { model_type: "gemma3", sees_pictures: true, ..GEMMA_TEXT },
     GEMMA_TEXT,
-    Family { naming: &BERT, ..family("bert", "bert", bert) },
+    ModelType { naming: &BERT, ..family("bert", "bert", bert) },
 ];
 
 fn llama() -> Value {
@@ -191,7 +191,7 @@ fn changed(mut settings: Value, changes: Value) -> Value {
     settings
 }
 
-impl Family {
+impl ModelType {
     pub fn of(config: Settings) -> Result<&'static Self> {
         let class = class_of(config);
         let model_type =

@@ -1,11 +1,11 @@
 //! What sets a Gemma 3 folder apart.
 
-use super::config::Config;
+use super::config::HfConfig;
 use super::tensors;
 use crate::error::Result;
 use crate::source::{Source, TensorInfo, Value, extension, implied};
 
-pub fn describe(config: &Config, source: &mut Source) -> Result<()> {
+pub fn describe(config: &HfConfig, source: &mut Source) -> Result<()> {
     let settings = config.settings();
     // transformers caps no Gemma 3's scores, and not the logits of one that sees pictures.
     if let Some(cap) = settings.positive("final_logit_softcapping")?.filter(|_| !config.family.sees_pictures)

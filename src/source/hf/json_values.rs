@@ -14,21 +14,22 @@ pub const PURPOSE: &str = "its JSON values";
 /// The outer error is a lack of memory, and the inner one a fault in the text.
 pub fn parse(text: &[u8]) -> Result<serde_json::Result<Value>> {
     let (shortage, mut parser) = (Cell::new(None), serde_json::Deserializer::from_slice(text));
-    let parsed = Builder(&shortage).deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
+    let parsed =
+        JsonBuilder(&shortage).deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
     shortage.take().map_or(Ok(parsed), Err)
 }
 
 #[derive(Clone, Copy)]
-struct Builder<'a>(&'a Cell<Option<Error>>);
+struct JsonBuilder<'a>(&'a Cell<Option<Error>>);
 
-impl Builder<'_> {
+impl JsonBuilder<'_> {
     fn stop<E: de::Error>(self, shortage: Error) -> E {
         self.0.set(Some(shortage));
         E::custom(PURPOSE)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Builder<'_> {
+impl<'de> DeserializeSeed<'de> for JsonBuilder<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
@@ -44,7 +45,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Builder<'_> {
+impl<'de> Visitor<'de> for JsonBuilder<'_> {
     type Value = Value;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {

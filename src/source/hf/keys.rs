@@ -1,6 +1,6 @@
 //! A folder's sizes, norms, FFNs and labels as GGUF keys.
 
-use super::config::Config;
+use super::config::HfConfig;
 use crate::error::Result;
 use crate::kernels::Activation;
 use crate::source::{Source, Value, extension};
@@ -23,7 +23,7 @@ const DECODER_SIZES: &[(&str, &str)] = &[
 /// Far more than any classifier has.
 const MAX_LABELS: usize = 1 << 20;
 
-pub fn describe(config: &Config, source: &mut Source) -> Result<()> {
+pub fn describe(config: &HfConfig, source: &mut Source) -> Result<()> {
     let settings = config.settings();
     for (name, key) in SIZES {
         source.set_key(key, Value::size(settings.required_size(name)?))?;
@@ -44,7 +44,7 @@ pub fn describe(config: &Config, source: &mut Source) -> Result<()> {
     describe_experts(config, source)
 }
 
-fn describe_activation(config: &Config, source: &mut Source) -> Result<()> {
+fn describe_activation(config: &HfConfig, source: &mut Source) -> Result<()> {
     let (setting, assumed) = match config.family.architecture {
         "gemma3" => ("hidden_activation", Activation::Gelu),
         "bert" => ("hidden_act", Activation::Gelu),
@@ -62,7 +62,7 @@ fn describe_activation(config: &Config, source: &mut Source) -> Result<()> {
 }
 
 /// Which layers have experts shows in their tensors.
-fn describe_experts(config: &Config, source: &mut Source) -> Result<()> {
+fn describe_experts(config: &HfConfig, source: &mut Source) -> Result<()> {
     let settings = config.settings();
     let name = config.family.expert_counts.iter().find(|name| settings.value(name).is_some());
     let Some(count @ 1..) = name.map_or(Ok(None), |name| settings.count(name))? else { return Ok(()) };
@@ -79,7 +79,7 @@ fn describe_experts(config: &Config, source: &mut Source) -> Result<()> {
 }
 
 /// For a source that has its tensors.
-pub fn describe_classifier(config: &Config, source: &mut Source) -> Result<()> {
+pub fn describe_classifier(config: &HfConfig, source: &mut Source) -> Result<()> {
     let (settings, score) = (config.settings(), source.tensor("score.weight"));
     let Some(count) = score.or(source.tensor("cls.output.weight")).map(|head| head.dims[1]) else {
         return Ok(());

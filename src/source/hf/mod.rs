@@ -20,7 +20,7 @@ mod tokenizer;
 
 use std::path::Path;
 
-use self::config::{Config, Head};
+use self::config::{Head, HfConfig};
 use self::pipeline::Modules;
 use self::settings::Settings;
 use super::origin::Origin;
@@ -39,7 +39,7 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
     let modules = Modules::read(folder)?;
     let mut given = Settings::new(&json::read(&config_path)?).within(|| CONFIG)?.0.clone();
     given.extend(modules.overrides());
-    let config = Config::new(Settings(&given), modules.take_states()).within(|| CONFIG)?;
+    let config = HfConfig::new(Settings(&given), modules.take_states()).within(|| CONFIG)?;
 
     let mut source = Source::default();
     let name = folder.canonicalize()?.file_name().unwrap_or_default().as_encoded_bytes().to_vec();
@@ -72,7 +72,7 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
     Ok(source)
 }
 
-fn describe_layers(config: &Config, source: &mut Source) -> Result<()> {
+fn describe_layers(config: &HfConfig, source: &mut Source) -> Result<()> {
     keys::describe(config, source)?;
     let has_fixed_rope = rope::describe(config, source)?;
     attention::describe(config, has_fixed_rope, source)

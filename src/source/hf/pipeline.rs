@@ -92,7 +92,7 @@ impl Modules {
     /// `is_ranked` says that the source has its own classifier of "yes" and "no".
     pub fn describe(&self, is_ranked: bool, source: &mut Source) -> Result<()> {
         let mut pipeline =
-            Pipeline { source, whole: &self.whole, steps: Vec::new(), at: TOKENS.into(), matters: false };
+            HfPipeline { source, whole: &self.whole, steps: Vec::new(), at: TOKENS.into(), matters: false };
         for (class, folder) in self.list.iter().filter(|(class, _)| !is_ranked || class != "LogitScore") {
             pipeline.add(class, folder).within(|| folder.file_name().unwrap_or_default().display())?;
         }
@@ -100,7 +100,7 @@ impl Modules {
     }
 }
 
-struct Pipeline<'a> {
+struct HfPipeline<'a> {
     source: &'a mut Source,
     whole: &'a Json,
     /// As [`extension::PIPELINE`] has them.
@@ -111,7 +111,7 @@ struct Pipeline<'a> {
     matters: bool,
 }
 
-impl Pipeline<'_> {
+impl HfPipeline<'_> {
     fn add(&mut self, class: &str, folder: &Path) -> Result<()> {
         let json = match class {
             // Hubs do not keep their folders, which used to be empty.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::config::Config;
+use super::config::HfConfig;
 use super::{json, tensors};
 use crate::error::Result;
 use crate::source::tensor::Layout;
@@ -18,7 +18,7 @@ const TEMPLATE: &str = "<|im_start|>system\nJudge whether the Document meets the
     <Document>: {document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
 /// Nothing but its name tells one of Qwen3's from other models.
-pub fn is_one(folder: &Path, name: &[u8], config: &Config) -> bool {
+pub fn is_one(folder: &Path, name: &[u8], config: &HfConfig) -> bool {
     if config.family.architecture != "qwen3" {
         return false;
     }

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value as Json};
 
-use super::config::Config;
-use super::scaling::{Frequencies, Scaling};
+use super::config::HfConfig;
+use super::scaling::{HfRope, Scaling};
 use super::settings::Settings;
 use super::tensors;
 use crate::error::Result;
@@ -11,20 +11,20 @@ use crate::source::extension::rope;
 use crate::source::{Array, Source, Value};
 
 /// Returns whether the frequencies are the same for sequences of any length.
-pub fn describe(config: &Config, source: &mut Source) -> Result<bool> {
+pub fn describe(config: &HfConfig, source: &mut Source) -> Result<bool> {
     if config.family.is_encoder() {
         return Ok(true);
     }
     source.set_key("rope.dimension_count", Value::size(config.head_dim))?;
     let (full, window) =
         if config.family.is_gemma() { by_layer_type(config)? } else { (shared(config)?, None) };
-    let full = Frequencies::read(Settings(&full), config)?;
+    let full = HfRope::read(Settings(&full), config)?;
     source.set_key("rope.freq_base", Value::Float(full.base))?;
     if !describe_natively(&full, config, source)? {
         extend(rope::FULL, &full, config, source)?;
     }
     let Some(window) = window else { return Ok(full.is_fixed()) };
-    let window = Frequencies::read(Settings(&window), config)?;
+    let window = HfRope::read(Settings(&window), config)?;
     source.set_key("rope.freq_base_swa", Value::Float(window.base))?;
     extend(rope::WINDOW, &window, config, source)?;
     Ok(full.is_fixed() && window.is_fixed())
@@ -33,7 +33,7 @@ pub fn describe(config: &Config, source: &mut Source) -> Result<bool> {
 type Object = Map<String, Json>;
 
 /// All layers' settings in one object, wherever the file has them.
-fn shared(config: &Config) -> Result<Object> {
+fn shared(config: &HfConfig) -> Result<Object> {
     let settings = config.settings();
     let scaling = settings.object("rope_scaling")?.filter(|scaling| !scaling.0.is_empty());
     let given = scaling.or(settings.object("rope_parameters")?);
@@ -47,7 +47,7 @@ fn shared(config: &Config) -> Result<Object> {
 }
 
 /// Those of Gemma's full and of its windowed layers.
-fn by_layer_type(config: &Config) -> Result<(Object, Option<Object>)> {
+fn by_layer_type(config: &HfConfig) -> Result<(Object, Option<Object>)> {
     let (settings, parameters) = (config.settings(), config.settings().object("rope_parameters")?);
     let of = |kind, base| {
         let mut merged = completed(parameters.map_or(Ok(None), |all| all.object(kind))?, settings, base);
@@ -82,7 +82,7 @@ fn completed(given: Option<Settings>, outer: Settings, base: &str) -> Object {
 }
 
 /// Says whether llama.cpp's own keys and tensors can say it.
-fn describe_natively(table: &Frequencies, config: &Config, source: &mut Source) -> Result<bool> {
+fn describe_natively(table: &HfRope, config: &HfConfig, source: &mut Source) -> Result<bool> {
     let mut scale = |kind: &str, factor| {
         source.set_key("rope.scaling.type", Value::Text(kind.into()))?;
         source.set_key("rope.scaling.factor", Value::Float(factor))
@@ -111,7 +111,7 @@ fn describe_natively(table: &Frequencies, config: &Config, source: &mut Source) 
     Ok(true)
 }
 
-fn extend(prefix: &str, table: &Frequencies, config: &Config, source: &mut Source) -> Result<()> {
+fn extend(prefix: &str, table: &HfRope, config: &HfConfig, source: &mut Source) -> Result<()> {
     let key = |name: &str| format!("{prefix}{name}");
     let floats = |floats| Value::Array(Array::Floats(floats));
     if let Some(divisors) = table.divisors() {

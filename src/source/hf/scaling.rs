@@ -2,14 +2,14 @@
 
 use std::f64::consts::TAU;
 
-use super::config::Config;
+use super::config::HfConfig;
 use super::settings::Settings;
 use crate::error::{Result, Within};
 
 /// The divisor of a pair that does not turn.
 const STILL: f32 = 1e30;
 
-pub struct Frequencies {
+pub struct HfRope {
     pub base: f64,
     pub scaling: Scaling,
     /// What a turned pair is multiplied by.
@@ -41,18 +41,18 @@ pub struct Yarn {
 }
 
 /// One object of RoPE settings, and what its types take from the model.
-struct Reader<'a> {
+struct ScalingReader<'a> {
     rope: Settings<'a>,
     base: f64,
     pairs: usize,
     n_ctx: usize,
 }
 
-impl Frequencies {
-    pub fn read(rope: Settings, config: &Config) -> Result<Self> {
+impl HfRope {
+    pub fn read(rope: Settings, config: &HfConfig) -> Result<Self> {
         let (base, pairs) = (rope.required_positive("rope_theta")?, config.head_dim / 2);
         let kind = rope.text("rope_type")?.or(rope.text("type")?).unwrap_or("default").to_ascii_lowercase();
-        let (scaling, magnitude) = Reader { rope, base, pairs, n_ctx: config.n_ctx }
+        let (scaling, magnitude) = ScalingReader { rope, base, pairs, n_ctx: config.n_ctx }
             .read(&kind)
             .within(|| format!("RoPE type '{kind}'"))?;
         Ok(Self { base, scaling, magnitude, pairs })
@@ -93,7 +93,7 @@ fn blended(share: f64, factor: f64) -> f32 {
     (1.0 - share + share / factor).recip() as f32
 }
 
-impl Reader<'_> {
+impl ScalingReader<'_> {
     fn read(&self, kind: &str) -> Result<(Scaling, f64)> {
         let part = self.rope.number("partial_rotary_factor")?.unwrap_or(1.0);
         let factor = || self.rope.required_positive("factor");

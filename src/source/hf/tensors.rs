@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::config::{Config, Head};
+use super::config::{Head, HfConfig};
 use super::family::Switch;
 use super::gemma;
 use super::naming::{JOINED_EXPERTS, Renamed};
@@ -22,7 +22,7 @@ const TYPES: [(&str, TensorType, i128); 3] =
 /// Far above any real model.
 const MAX_EXPERTS: usize = 1 << 16;
 
-pub fn add_all(stored: Vec<Stored>, config: &Config, source: &mut Source) -> Result<()> {
+pub fn add_all(stored: Vec<Stored>, config: &HfConfig, source: &mut Source) -> Result<()> {
     let naming = config.family.naming;
     let mut renamed = Vec::new();
     for tensor in stored.iter().filter(|tensor| !naming.is_unused(&tensor.name)) {
@@ -75,7 +75,7 @@ pub fn add_all(stored: Vec<Stored>, config: &Config, source: &mut Source) -> Res
 }
 
 /// transformers builds the model from its settings, and passes over the layers and biases that they do not ask for.
-fn is_read(tensor: &Renamed, config: &Config) -> Result<bool> {
+fn is_read(tensor: &Renamed, config: &HfConfig) -> Result<bool> {
     let biases = &config.family.biases;
     let switch = match tensor.stem {
         _ if tensor.layer.is_some_and(|layer| layer >= config.n_layer) => return Ok(false),
@@ -125,7 +125,7 @@ fn split_experts(name: &str, stored: &Stored) -> Result<[TensorInfo; 2]> {
     Ok([half("ffn_gate_exps", 0)?, half("ffn_up_exps", 1)?])
 }
 
-fn single(name: String, stored: &Stored, config: &Config) -> Result<TensorInfo> {
+fn single(name: String, stored: &Stored, config: &HfConfig) -> Result<TensorInfo> {
     let is_rotated = name.contains(".attn_q.") || name.contains(".attn_k.");
     let mut tensor = plain(name, stored)?;
     if config.family.joins_pairs() && is_rotated {

@@ -2,7 +2,7 @@
 
 use llama::capi::memory::*;
 use llama::capi::state::llama_state_seq_set_data;
-use llama::memory::Reach;
+use llama::memory::CacheId;
 
 use crate::support::Tiny;
 use crate::support::history::{Picture, lean, prompt};
@@ -33,7 +33,7 @@ fn it_holds_only_the_window_and_a_micro_batch() {
     for (swa_full, lowest, most_slots) in [(false, 288, 128), (true, 0, 300)] {
         let session = session(GEMMA, 4, swa_full);
         session.run(&prompt(text(0, 0..300)));
-        let slots = unsafe { &*session.ctx }.context.memory().unwrap().ledger().cells().extent(Reach::Window);
+        let slots = unsafe { &*session.ctx }.context.memory().unwrap().ledger().cells().extent(CacheId::Swa);
         assert!(slots <= most_slots, "{slots}");
         assert_eq!(
             (session.bounds(0), unsafe { llama_memory_can_shift(session.memory) }),

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use llama::capi::batch::{llama_batch, llama_decode};
 use llama::capi::context::llama_set_causal_attn;
 use llama::capi::memory::llama_memory_seq_rm;
-use llama::memory::{Layout, PositionAxes};
+use llama::memory::{MemoryLayout, PositionAxes};
 
 use super::session::{Item, Session, text_number};
 use super::{Random, Tiny, last_error};
@@ -75,7 +75,7 @@ pub fn end_of(pieces: &[Piece]) -> i32 {
 }
 
 impl Session {
-    pub fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &MemoryLayout {
         unsafe { &*self.ctx }.context.layout().unwrap()
     }
 

@@ -1,20 +1,19 @@
 //! Blocks under the tensor names and keys that most families use.
 
 mod attention;
-mod feed_forward;
-mod window;
+mod ffn;
+mod swa;
 
 pub use attention::{HeadLayout, attention, attention_of, normed_attention, with_head_norms};
-pub use feed_forward::{
-    dense_or_experts, dense_then_experts, experts, gated_shared_expert, gating, joined_swiglu,
-    optional_shared_expert, perceptron, selection_bias, swiglu,
+pub use ffn::{
+    dense_or_experts, dense_then_experts, experts, gated_ffn, gated_shared_expert, gating, joined_swiglu,
+    optional_shared_expert, selection_bias, swiglu, ungated_ffn,
 };
-pub use window::{Window, window_rope};
+pub use swa::{SwaLayers, swa_rope};
 
-use crate::backend::cpu::{Activation, Convolution, MAX_TAPS};
 use crate::error::Result;
 use crate::model::Config;
-use crate::model::blocks::{FeedForward, Layer, Mixer, Module, Network, Residual};
+use crate::model::blocks::{Attention, Block, Ffn, Layer, Module, Network, Residual};
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;
 
@@ -44,46 +43,43 @@ pub fn decoder_ending_in(
     })
 }
 
-/// A layer with an RMS norm before each block. Families differ in what they call the second.
+/// A layer with an RMS norm before each of two blocks. Families differ in what they call the second.
 pub fn pre_norm(
     loader: &mut Loader,
-    mixer: impl Into<Mixer>,
-    second_norm: &str,
-    feed_forward: impl Into<FeedForward>,
+    mixer: impl Into<Block>,
+    ffn_norm: &str,
+    ffn: impl Into<Block>,
 ) -> Result<Layer> {
     let mixer = Residual::pre_norm(loader.norm("attn_norm")?, mixer);
-    Ok(Layer::new(mixer, Residual::pre_norm(loader.norm(second_norm)?, feed_forward)))
+    Ok(Layer::of([mixer, Residual::pre_norm(loader.norm(ffn_norm)?, ffn)]))
 }
 
 /// With a norm on each side.
-pub fn sandwiched_mixer(loader: &mut Loader, block: impl Into<Mixer>) -> Result<Residual<Mixer>> {
+pub fn sandwiched_attention(loader: &mut Loader, block: Attention) -> Result<Residual> {
     Ok(Residual::sandwich(loader.norm("attn_norm")?, block, loader.norm("post_attention_norm")?))
 }
 
-pub fn sandwiched_feed_forward(
-    loader: &mut Loader,
-    block: impl Into<FeedForward>,
-) -> Result<Residual<FeedForward>> {
+pub fn sandwiched_ffn(loader: &mut Loader, block: Ffn) -> Result<Residual> {
     Ok(Residual::sandwich(loader.norm("ffn_norm")?, block, loader.norm("post_ffw_norm")?))
 }
 
-/// A layer with a SwiGLU perceptron that norms what each block gives, and not what it takes.
-pub fn normed_behind(loader: &mut Loader, mixer: impl Into<Mixer>) -> Result<Layer> {
-    Ok(Layer::new(
-        Residual { behind: Some(loader.norm("post_attention_norm")?), ..Residual::plain(mixer) },
-        Residual { behind: Some(loader.norm("post_ffw_norm")?), ..Residual::plain(swiglu(loader)?) },
-    ))
+/// A layer with a SwiGLU FFN that norms what each block gives, and not what it takes.
+pub fn output_normed(loader: &mut Loader, attention: Attention) -> Result<Layer> {
+    Ok(Layer::of([
+        Residual::output_norm(attention, loader.norm("post_attention_norm")?),
+        Residual::output_norm(swiglu(loader)?, loader.norm("post_ffw_norm")?),
+    ]))
 }
 
 /// A decoder of [`pre_norm`] layers under the usual names.
-pub fn usual_decoder<M: Into<Mixer>, F: Into<FeedForward>>(
+pub fn usual_decoder<M: Into<Block>, F: Into<Block>>(
     loader: &mut Loader,
     mixer: impl Fn(&mut Loader) -> Result<M>,
-    feed_forward: impl Fn(&mut Loader) -> Result<F>,
+    ffn: impl Fn(&mut Loader) -> Result<F>,
 ) -> Result<Network> {
     decoder(loader, |loader| {
-        let (mixer, feed_forward) = (mixer(loader)?, feed_forward(loader)?);
-        pre_norm(loader, mixer, "ffn_norm", feed_forward)
+        let (mixer, ffn) = (mixer(loader)?, ffn(loader)?);
+        pre_norm(loader, mixer, "ffn_norm", ffn)
     })
 }
 
@@ -94,18 +90,4 @@ pub fn with_embedding_head(loader: &mut Loader, mut network: Network, names: &[&
         network.pipeline.per_token.extend(loader.optional_projection(name, inputs)?.map(Module::linear));
     }
     Ok(network)
-}
-
-pub fn convolution(
-    loader: &mut Loader,
-    name: &str,
-    taps_key: &str,
-    channels: usize,
-    activation: Activation,
-) -> Result<Convolution> {
-    let taps = loader.keys().size(taps_key, None)?;
-    if !(2..=MAX_TAPS).contains(&taps) {
-        return Err(unsupported!("a convolution over {taps} tokens is not supported; 2 to {MAX_TAPS} are"));
-    }
-    Ok(Convolution::new(&loader.floats(&format!("{name}.weight"), &[taps, channels])?, taps, activation))
 }

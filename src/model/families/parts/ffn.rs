@@ -1,41 +1,38 @@
-//! Perceptrons and experts.
+//! FFNs and experts.
 
-use crate::backend::cpu::{Activation, Gating, Groups, Part, RoutingRule};
 use crate::error::Result;
 use crate::model::Config;
-use crate::model::blocks::{Experts, FeedForward, Perceptron, SharedExpert};
+use crate::model::blocks::{Block, Ffn, Moe, SharedExpert};
 use crate::model::loader::Loader;
+use crate::program::{Activation, ExpertGroups, Gating, RoutingRule, TensorPart};
 
 /// From `ffn_gate`, `ffn_up` and `ffn_down`, each with this suffix.
-pub fn perceptron(
-    loader: &mut Loader,
-    suffix: &str,
-    width: usize,
-    activation: Activation,
-) -> Result<Perceptron> {
-    let n_embd = loader.config.n_embd;
-    Ok(Perceptron {
-        gate: Some(loader.linear(&format!("ffn_gate{suffix}"), n_embd, width)?),
-        up: loader.linear(&format!("ffn_up{suffix}"), n_embd, width)?,
-        down: loader.linear(&format!("ffn_down{suffix}"), width, n_embd)?,
-        activation,
-    })
+pub fn gated_ffn(loader: &mut Loader, suffix: &str, width: usize, activation: Activation) -> Result<Ffn> {
+    let gate = Some(loader.linear(&format!("ffn_gate{suffix}"), loader.config.n_embd, width)?);
+    Ok(Ffn { gate, ..ungated_ffn(loader, suffix, width, activation)? })
 }
 
-pub fn swiglu(loader: &mut Loader) -> Result<Perceptron> {
-    perceptron(loader, "", loader.sizes().n_ff, Activation::Silu)
+/// From `ffn_up` and `ffn_down`, likewise.
+pub fn ungated_ffn(loader: &mut Loader, suffix: &str, width: usize, activation: Activation) -> Result<Ffn> {
+    let n_embd = loader.config.n_embd;
+    let up = loader.linear(&format!("ffn_up{suffix}"), n_embd, width)?;
+    Ok(Ffn { gate: None, up, down: loader.linear(&format!("ffn_down{suffix}"), width, n_embd)?, activation })
+}
+
+pub fn swiglu(loader: &mut Loader) -> Result<Ffn> {
+    gated_ffn(loader, "", loader.sizes().n_ff, Activation::Silu)
 }
 
 /// With the gate in the first half of `ffn_up`.
-pub fn joined_swiglu(loader: &mut Loader) -> Result<Perceptron> {
+pub fn joined_swiglu(loader: &mut Loader) -> Result<Ffn> {
     let (n_embd, n_ff) = (loader.config.n_embd, loader.sizes().n_ff);
     let [gate, up] = loader.joined("ffn_up", n_embd, [n_ff; 2])?;
     let down = loader.linear("ffn_down", n_ff, n_embd)?;
-    Ok(Perceptron { gate: Some(gate), up, down, activation: Activation::Silu })
+    Ok(Ffn { gate: Some(gate), up, down, activation: Activation::Silu })
 }
 
-/// Experts as wide as the perceptron would be, if the model has any.
-pub fn dense_or_experts(loader: &mut Loader) -> Result<FeedForward> {
+/// Experts as wide as the FFN would be, if the model has any.
+pub fn dense_or_experts(loader: &mut Loader) -> Result<Block> {
     match loader.config.n_expert {
         0 => Ok(swiglu(loader)?.into()),
         _ => Ok(experts(loader, loader.sizes().n_ff)?.into()),
@@ -43,27 +40,25 @@ pub fn dense_or_experts(loader: &mut Loader) -> Result<FeedForward> {
 }
 
 /// The best few by a softmax, with SiLU.
-pub fn experts(loader: &mut Loader, width: usize) -> Result<Experts> {
+pub fn experts(loader: &mut Loader, width: usize) -> Result<Moe> {
     let Config { n_embd, n_expert, n_expert_used, .. } = *loader.config;
     ensure!(n_expert > 0, "this model needs the key '{}'", loader.keys().name("expert_count"));
     let router = loader.linear("ffn_gate_inp", n_embd, n_expert)?;
     let mut half = |name: &str, first: usize| match loader.has("ffn_gate_up_exps") {
         true => {
-            let part = Part::stack(first..first + width, n_expert, 2 * width);
-            loader.part("ffn_gate_up_exps", &[n_embd, 2 * width, n_expert], part)
+            let part = TensorPart::stack(first..first + width, n_expert, 2 * width);
+            loader.routed_part("ffn_gate_up_exps", &[n_embd, 2 * width, n_expert], part)
         }
-        false => loader.stack(name, n_embd, width, n_expert),
+        false => loader.experts(name, n_embd, width),
     };
-    let (gate, up) = (half("ffn_gate_exps", 0)?, half("ffn_up_exps", width)?);
-    let down = loader.stack("ffn_down_exps", width, n_embd, n_expert)?;
-    for stack in [&gate, &up, &down] {
-        loader.will_route(stack);
-    }
+    let (gate, up) = (Some(half("ffn_gate_exps", 0)?), half("ffn_up_exps", width)?);
+    let experts =
+        Ffn { gate, up, down: loader.experts("ffn_down_exps", width, n_embd)?, activation: Activation::Silu };
     let rule = RoutingRule { groups: groups(loader)?, ..RoutingRule::best(n_expert_used, n_expert) };
-    Ok(Experts { router, rule, gate, up, down, activation: Activation::Silu, shared: None })
+    Ok(Moe { router, router_norm: None, rule, experts, latent: None, shared: None })
 }
 
-fn groups(loader: &Loader) -> Result<Option<Groups>> {
+fn groups(loader: &Loader) -> Result<Option<ExpertGroups>> {
     let (keys, n_expert) = (loader.keys(), loader.config.n_expert);
     let Some(count) = keys.get("expert_group_count")?.filter(|&count: &usize| count > 1) else {
         return Ok(None);
@@ -73,12 +68,12 @@ fn groups(loader: &Loader) -> Result<Option<Groups>> {
         count < n_expert && n_expert % count == 0 && used <= count,
         "{n_expert} experts cannot form {count} equal groups of which {used} are used"
     );
-    Ok(Some(Groups { count, used }))
+    Ok(Some(ExpertGroups { count, used }))
 }
 
 /// DeepSeek's plan: a few dense layers, then routed beside shared experts, by a rule that the file spells out.
 /// `gating` is for files that name none.
-pub fn dense_then_experts(loader: &mut Loader, gating: Gating) -> Result<FeedForward> {
+pub fn dense_then_experts(loader: &mut Loader, gating: Gating) -> Result<Block> {
     if loader.layer < loader.keys().get("leading_dense_block_count")?.unwrap_or(0) {
         return Ok(swiglu(loader)?.into());
     }
@@ -110,7 +105,7 @@ pub fn selection_bias(loader: &mut Loader) -> Result<Option<Vec<f32>>> {
 }
 
 fn shared_expert(loader: &mut Loader, width: usize) -> Result<SharedExpert> {
-    Ok(SharedExpert { perceptron: perceptron(loader, "_shexp", width, Activation::Silu)?, weight: None })
+    Ok(SharedExpert { ffn: gated_ffn(loader, "_shexp", width, Activation::Silu)?, weight: None })
 }
 
 /// A model has one if its file gives the width.

@@ -1,15 +1,15 @@
-//! Turns part of a plan into what the forward pass takes.
-
-use std::sync::Arc;
+//! Turns part of a plan into a ubatch, and runs it.
 
 use super::batch::Batch;
 use super::options::Mode;
 use super::outputs::Outputs;
+use super::runner::Runner;
+use crate::backend::{Input, Observed, Observer, OutputRows, Surroundings, Ubatch};
 use crate::error::Result;
 use crate::memory::{
-    Content, MAX_SEQUENCES, Memory, Origin, Placement, Position, SequenceSet, Step, Stores, Views,
+    Content, MAX_SEQUENCES, Memory, Placement, Position, SequenceSet, Step, StepOrigin, Stores,
 };
-use crate::model::{Adapters, Input, Observed, Observer, Pass, Pooling, Runner, Surroundings};
+use crate::model::Pooling;
 use crate::os::grow::Grow;
 
 const PURPOSE: &str = "the batch";
@@ -17,9 +17,9 @@ const PURPOSE: &str = "the batch";
 /// Told what each of the model's matrices is multiplied by.
 pub type ObserverCallback = Box<dyn FnMut(Observed)>;
 
-/// Holds scratch space, so that a pass allocates nothing once one as large has run.
+/// Holds scratch space, so that a ubatch allocates nothing once one as large has run.
 #[derive(Default)]
-pub struct PassBuilder {
+pub struct UbatchBuilder {
     placement: Placement,
     /// Always empty: only its allocation is kept.
     input: Vec<Input<'static>>,
@@ -29,8 +29,8 @@ pub struct PassBuilder {
     pub observer: Option<ObserverCallback>,
 }
 
-/// What all passes of a plan work with.
-pub struct Job<'a> {
+/// What all ubatches of a plan work with.
+pub struct UbatchJob<'a> {
     pub batch: &'a Batch,
     pub mode: Mode,
     pub runner: &'a mut Runner,
@@ -40,21 +40,13 @@ pub struct Job<'a> {
     pub abort: &'a mut dyn FnMut() -> bool,
 }
 
-impl PassBuilder {
+impl UbatchBuilder {
     /// Enters the steps in the memory and computes them. `appended` gets the cells of the new ones, come what may.
-    pub fn run(&mut self, job: &mut Job, steps: &[Step], appended: &mut Vec<u32>) -> Result<()> {
+    pub fn run(&mut self, job: &mut UbatchJob, steps: &[Step], appended: &mut Vec<u32>) -> Result<()> {
         appended.make_room(steps.len(), PURPOSE)?;
         let placed = self.placement.place(steps, job.memory.layout(), &mut job.memory.ledger(), job.stores);
         appended.extend(self.placement.appended());
-
-        // A token is computed again with the adapters that it first had.
-        let recorded =
-            steps[0].token.adapters.clone().and_then(|adapters| adapters.downcast::<Adapters>().ok());
-        let current = Arc::clone(&job.runner.adapters);
-        job.runner.adapters = recorded.unwrap_or_else(|| Arc::clone(&current));
         let result = placed.and_then(|()| self.forward(job, steps));
-        job.runner.adapters = current;
-
         match result {
             Ok(()) => self.placement.finish(&mut job.memory.ledger()),
             Err(_) => self.placement.abandon(),
@@ -62,7 +54,7 @@ impl PassBuilder {
         result
     }
 
-    fn forward(&mut self, job: &mut Job, steps: &[Step]) -> Result<()> {
+    fn forward(&mut self, job: &mut UbatchJob, steps: &[Step]) -> Result<()> {
         let mut input = emptied(std::mem::take(&mut self.input));
         input.try_extend(steps.iter().map(|step| input_of(step, job.batch)), PURPOSE)?;
         self.positions.clear();
@@ -70,35 +62,48 @@ impl PassBuilder {
         self.surroundings.clear();
         self.surroundings.try_extend(surroundings(steps, job), PURPOSE)?;
         let rows = job.outputs.take_rows(steps.iter().map(Step::entry), &mut self.outputs);
-        let Views { full, window, recurrent } = self.placement.views(job.memory.layout(), job.stores);
-        let result = job.runner.forward(Pass {
-            threads: job.mode.threads.for_pass(input.len()),
-            input: &input,
-            positions: &self.positions,
-            surroundings: &self.surroundings,
-            full,
-            window,
-            recurrent,
-            outputs: &self.outputs,
+        let Runner { adapters, model, rope, executor, n_threads } = job.runner;
+        *n_threads = job.mode.threads.for_ubatch(steps.len());
+        let outputs = OutputRows {
+            tokens: &self.outputs,
             logits: job.outputs.logits.rows_mut(rows.clone()),
             embeddings: job.outputs.embeddings.rows_mut(rows.clone()),
             states: job.outputs.states.as_mut().and_then(|states| states.rows_mut(rows)),
-            abort: job.abort,
+        };
+        ensure!(
+            outputs.tokens.is_empty()
+                || !model.config.is_decoder
+                || model.config.has_logits
+                || outputs.embeddings.is_some(),
+            "the model has no output matrix (lm_head), so it gives only embeddings: switch those on"
+        );
+        let ubatch = Ubatch {
+            n_threads: *n_threads,
+            positions: &self.positions,
+            input: &input,
+            surroundings: &self.surroundings,
+            rope,
+            // A token is computed again with the adapters that it first had.
+            adapters: steps[0].token.adapters.as_ref().unwrap_or(adapters),
+            memory: self.placement.views(job.memory.layout(), job.stores),
+            outputs,
+            abort: Some(job.abort),
             observer: self.observer.as_deref_mut().map(|observer| observer as Observer),
-        });
+        };
+        let result = executor.run(&model.lowered()?.programs.forward, ubatch);
         self.input = emptied(input);
         result
     }
 }
 
-/// A batch has no token types, so the second text of a pair is known by the separator before it. An encoder's pass
+/// A batch has no token types, so the second text of a pair is known by the separator before it. An encoder's ubatch
 /// has whole sequences.
-fn surroundings(steps: &[Step], job: &Job) -> impl Iterator<Item = Surroundings> {
+fn surroundings(steps: &[Step], job: &UbatchJob) -> impl Iterator<Item = Surroundings> {
     let mut last_positions = [0; MAX_SEQUENCES];
     for entry in job.batch.entries() {
         entry.sequences.iter().for_each(|sequence| last_positions[sequence] = entry.position[0]);
     }
-    let specials = job.runner.model().vocab.specials();
+    let specials = job.runner.model.vocab.specials();
     let separators = if job.mode.pooling == Pooling::Rank { [specials.sep, specials.eos] } else { [None; 2] };
     let mut separated = SequenceSet::default();
     steps.iter().map(move |step| {
@@ -116,10 +121,10 @@ fn input_of<'a>(step: &'a Step, batch: &'a Batch) -> Input<'a> {
     match (&step.token.content, step.origin) {
         (Content::Id(id), _) => Input::Token(*id),
         (Content::Embedding(values), _) => Input::Embedding(values),
-        (Content::Unknown, Origin::Batch(index)) => {
+        (Content::Unknown, StepOrigin::Batch(index)) => {
             Input::Embedding(batch.row(batch.entries()[index].embedding.expect("the batch was checked")))
         }
-        (Content::Unknown, Origin::Replay { .. }) => unreachable!("a backlog has only known tokens"),
+        (Content::Unknown, StepOrigin::Replay { .. }) => unreachable!("a backlog has only known tokens"),
     }
 }
 

@@ -1,0 +1,118 @@
+//! The operations on a KV cache or a recurrent state.
+
+use std::cell::Ref;
+
+use super::Interpreter;
+use super::values::ValueBuffers;
+use crate::backend::cpu::heads::RopeRows;
+use crate::backend::cpu::recurrent::{DeltaInputs, SsmInputs};
+use crate::backend::cpu::{HeadSteps, Queries};
+use crate::error::Result;
+use crate::kernels::{GridMut, Scoring};
+use crate::memory::{CacheView, StatePart};
+use crate::program::{
+    Attend, DeltaScan, FilterId, HeadOps, KvSlot, Rotation, Scale, SsmScan, StoreKv, ValueId,
+};
+
+/// [`HeadOps`] with the rows of their values.
+struct BoundHeadOps<'a> {
+    ops: &'a HeadOps,
+    rope: Option<(Rotation, usize, Ref<'a, [f32]>)>,
+    gains: Option<Ref<'a, [f32]>>,
+}
+
+impl<'a> BoundHeadOps<'a> {
+    fn new(ops: &'a HeadOps, values: &ValueBuffers<'a>) -> Self {
+        let rope = ops
+            .rotation
+            .map(|rotation| (rotation, values.width(rotation.table), values.read(rotation.table)));
+        Self { ops, rope, gains: ops.gains.map(|gains| values.read(gains)) }
+    }
+
+    fn steps(&self) -> HeadSteps<'_> {
+        HeadSteps {
+            norm: self.ops.norm.as_ref(),
+            rope: self.rope.as_ref().map(|(rotation, width, table)| rope_rows(*rotation, *width, table)),
+            gains: self.gains.as_deref(),
+        }
+    }
+}
+
+fn rope_rows(Rotation { style, skipped, .. }: Rotation, width: usize, table: &[f32]) -> RopeRows<'_> {
+    RopeRows { style, skipped, pairs: width / 2, table }
+}
+
+impl Interpreter<'_, '_> {
+    pub(super) fn store_kv(&mut self, op: &StoreKv) -> Result<()> {
+        let CacheView { store, cells, .. } = self.ubatch.memory.cache(op.slot.cache)?;
+        let heads = BoundHeadOps::new(&op.heads, &self.values);
+        self.compute.store_kv(
+            (*store, op.slot.layer),
+            op.side,
+            cells,
+            heads.steps(),
+            &self.values.read(op.from),
+        )
+    }
+
+    pub(super) fn attend(&mut self, op: &Attend) -> Result<()> {
+        let scale = match op.scale {
+            Scale::Fixed(scale) => scale,
+            Scale::MlaGainOver(divisor) => self.ubatch.rope.mla_gain / divisor,
+        };
+        let heads = BoundHeadOps::new(&op.heads, &self.values);
+        let queries = Queries {
+            tokens: self.values.tokens(),
+            rows: &self.values.read(op.queries),
+            gated: op.gated,
+            steps: heads.steps(),
+            scoring: Scoring { scale, cap: op.score_cap, sinks: op.sinks.as_deref() },
+        };
+        let CacheView { store, visible, masked, .. } = self.ubatch.memory.cache(op.slot.cache)?;
+        let spans = if op.masked { masked } else { &visible.spans[..] };
+        self.compute.attend(
+            (*store, op.slot.layer),
+            (&visible.cells, spans),
+            &queries,
+            &mut self.values.write(op.to)?,
+        )
+    }
+
+    pub(super) fn shift_keys(&mut self, slot: KvSlot, rotation: Rotation) -> Result<()> {
+        let CacheView { store, cells, .. } = self.ubatch.memory.cache(slot.cache)?;
+        let table = self.values.read(rotation.table);
+        self.compute.shift_keys(
+            (*store, slot.layer),
+            cells,
+            rope_rows(rotation, self.values.width(rotation.table), &table),
+        )
+    }
+
+    pub(super) fn conv(&mut self, layer: usize, filter: FilterId, value: ValueId) -> Result<()> {
+        let (rows, width) = (&mut *self.values.write(value)?, self.values.width(value));
+        self.ubatch.memory.states()?.update(layer, StatePart::Conv, |mut runs| {
+            self.compute.convolve(self.weights.filter(filter), runs.iter(), GridMut::new(rows, width));
+            Ok(())
+        })
+    }
+
+    pub(super) fn delta_scan(&mut self, op: &DeltaScan) -> Result<()> {
+        let [qkv, gates, decays, rates] =
+            &[op.qkv, op.gates, op.decays, op.rates].map(|value| self.values.read(value));
+        let (inputs, out) = (DeltaInputs { qkv, gates, decays, rates }, &mut *self.values.write(op.to)?);
+        let states = self.ubatch.memory.states()?;
+        states.update(op.layer, StatePart::Scan, |mut runs| {
+            self.compute.delta_scan(&op.heads, &inputs, runs.iter(), out)
+        })
+    }
+
+    pub(super) fn ssm_scan(&mut self, op: &SsmScan) -> Result<()> {
+        let [xbc, time_steps, gates] =
+            &[op.xbc, op.time_steps, op.gates].map(|value| self.values.read(value));
+        let (inputs, out) = (SsmInputs { xbc, time_steps, gates }, &mut *self.values.write(op.to)?);
+        self.ubatch.memory.states()?.update(op.layer, StatePart::Scan, |mut runs| {
+            self.compute.ssm_scan(&op.heads, &inputs, runs.iter(), out);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! Interprets a program on the calling thread, which hands each step's tasks to the workers.
+
+mod elementwise;
+mod inputs;
+mod matmul;
+mod memory;
+mod values;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::routing::Routing;
+use super::weights::CpuWeights;
+use super::{Buffer, Compute, Cpu};
+use crate::backend::{Executor, Ubatch};
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::grow::Grow;
+use crate::program::{Op, Program};
+use values::ValueBuffers;
+
+pub struct CpuExecutor {
+    device: Arc<Cpu>,
+    compute: Compute,
+    buffers: Vec<RefCell<Buffer>>,
+    scratch: OpScratch,
+    /// 0, 1, 2, ...
+    all_tokens: Vec<u32>,
+}
+
+/// What single operations need on their way.
+#[derive(Default)]
+struct OpScratch {
+    low_rank: Buffer,
+    gates: Buffer,
+    routing: Routing,
+}
+
+impl CpuExecutor {
+    pub fn new(device: Arc<Cpu>) -> Self {
+        let (compute, buffers, scratch, all_tokens) = Default::default();
+        Self { device, compute, buffers, scratch, all_tokens }
+    }
+}
+
+impl Executor for CpuExecutor {
+    fn run(&mut self, program: &Program, ubatch: Ubatch) -> Result<()> {
+        let (Self { device, compute, buffers, scratch, all_tokens }, n_tokens) =
+            (self, ubatch.positions.len());
+        all_tokens.try_extend(all_tokens.len() as u32..n_tokens as u32, "a ubatch's buffers")?;
+        buffers.resize_with(buffers.len().max(program.buffers()), RefCell::default);
+        let values = ValueBuffers::new(program, buffers, &all_tokens[..n_tokens]);
+        compute.run(ubatch.n_threads, |compute| {
+            Interpreter { compute, weights: &device.weights, scratch, values, ubatch }.run(program.ops())
+        })
+    }
+}
+
+struct Interpreter<'a, 'u: 'a> {
+    compute: &'a mut Compute,
+    weights: &'a CpuWeights,
+    scratch: &'a mut OpScratch,
+    values: ValueBuffers<'a>,
+    ubatch: Ubatch<'u>,
+}
+
+impl Interpreter<'_, '_> {
+    fn run(&mut self, ops: &[Op]) -> Result<()> {
+        for op in ops {
+            if self.values.tokens().is_empty() {
+                break;
+            }
+            self.execute(op)?;
+        }
+        Ok(())
+    }
+
+    fn execute(&mut self, op: &Op) -> Result<()> {
+        match op {
+            Op::Layer(_) => self.check_abort(),
+            Op::Slabs { rows, ops } => self.values.slabs(*rows).try_for_each(|slab| {
+                let whole = std::mem::replace(&mut self.values, slab);
+                self.run(ops).map(|()| self.values = whole)
+            }),
+            Op::When { wanted, ops } if self.ubatch.outputs.get(*wanted).is_some() => self.run(ops),
+            Op::When { .. } => Ok(()),
+            Op::SelectRows(values) => {
+                self.values.select(values, self.ubatch.outputs.tokens);
+                Ok(())
+            }
+
+            Op::Input(to) => self.input(*to),
+            Op::Embed(op) => self.embed(op),
+            Op::AddRows { table, to } => self.add_rows(table, *to),
+            Op::RopeTable { table, to } => self.rope_table(*table, *to),
+            Op::ShiftTable { table, to } => self.shift_table(*table, *to),
+            Op::QueryGains { temperature, to } => self.query_gains(*temperature, *to),
+
+            Op::Copy { from, to, parts, len } => self.copy(*from, *to, *parts, *len),
+            Op::Norm { norm, from, to, write } => self.norm(norm, *from, *to, *write),
+            Op::Elementwise(function, rows) => self.elementwise(function, *rows),
+
+            Op::MatMul { input, products, write } => self.matmul(*input, products, *write),
+            Op::FfnUp { input, gate, up, activation, to } => {
+                self.ffn_up(*input, gate.as_ref(), up, *activation, *to)
+            }
+            Op::MatMulHeads { input, stack, n_head, to } => self.matmul_heads(*input, stack, *n_head, *to),
+            Op::Experts(op) => self.experts(op),
+
+            Op::StoreKv(op) => self.store_kv(op),
+            Op::Attend(op) => self.attend(op),
+            Op::ShiftKeys { slot, rotation } => self.shift_keys(*slot, *rotation),
+            Op::Conv { layer, filter, rows } => self.conv(*layer, *filter, *rows),
+            Op::DeltaScan(op) => self.delta_scan(op),
+            Op::SsmScan(op) => self.ssm_scan(op),
+
+            Op::Logits { input, output, cap, n_vocab } => self.logits(*input, output, *cap, *n_vocab),
+            Op::Tap { from, to } => {
+                self.ubatch
+                    .outputs
+                    .get(*to)
+                    .into_iter()
+                    .for_each(|out| out.copy_from_slice(&self.values.read(*from)));
+                Ok(())
+            }
+        }
+    }
+
+    fn check_abort(&mut self) -> Result<()> {
+        match self.ubatch.abort.as_mut().is_some_and(|abort| abort()) {
+            true => Err(Error::new(ErrorKind::Cancelled, "the abort callback stopped the batch")),
+            false => Ok(()),
+        }
+    }
+}

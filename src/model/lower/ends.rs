@@ -1,0 +1,122 @@
+//! What comes before the first layer and after the last.
+
+use super::Lowering;
+use crate::model::Config;
+use crate::model::blocks::{
+    Classifier, Embedding, EmbeddingPipeline, Module, PerLayerEmbeddings, RankedToken, Shortcut,
+};
+use crate::program::{Columns, Elementwise, Embed, Linear, Op, Output, Program, ProgramBuilder, ValueId};
+
+impl Lowering {
+    /// Gives the residual stream.
+    pub(super) fn embed(&mut self, embedding: Embedding, n_embd: usize) -> ValueId {
+        let Embedding { tokens, given_scale, positions, token_types, norm, per_layer } = embedding;
+        let stream = self
+            .builder
+            .define(n_embd, |to| Op::Embed(Embed { tokens, given_scale, token_types, positions, to }));
+        self.builder.normalize(norm, stream);
+        self.per_layer_embeddings = per_layer.map(|PerLayerEmbeddings { table, projection, norm }| {
+            let to = self.builder.product(stream, projection);
+            self.builder.normalize(Some(norm), to);
+            self.builder.push(Op::AddRows { table, to });
+            to
+        });
+        stream
+    }
+}
+
+impl ProgramBuilder {
+    pub(super) fn logits(
+        &mut self,
+        input: ValueId,
+        output: Option<Linear>,
+        cap: Option<f32>,
+        n_vocab: usize,
+    ) {
+        output.into_iter().for_each(|output| self.push(Op::Logits { input, output, cap, n_vocab }));
+    }
+
+    pub(super) fn embeddings(&mut self, stream: ValueId, pipeline: EmbeddingPipeline, config: &Config) {
+        let (width, pooled_width) = (config.n_embd_token, pipeline.pooled_width(config.n_embd));
+        let ops = self.body(|builder| {
+            let mut rows = builder.modules(pipeline.per_token, stream);
+            if width != config.n_embd_out {
+                // Callers know of one width. A token gets it by counting as a text of its own.
+                builder.push(Op::Tap { from: rows, to: Output::States });
+                let (from, pooled) = (Columns { value: rows, first: 0 }, builder.value(pooled_width));
+                for first in (0..pooled_width).step_by(width) {
+                    builder.push(Op::Copy {
+                        from,
+                        to: Columns { value: pooled, first },
+                        parts: 1,
+                        len: width,
+                    });
+                }
+                rows = builder.modules(pipeline.pooled, pooled);
+            }
+            builder.push(Op::Tap { from: rows, to: Output::Embeddings });
+        });
+        self.push(Op::When { wanted: Output::Embeddings, ops });
+    }
+
+    fn modules(&mut self, modules: Vec<Module>, rows: ValueId) -> ValueId {
+        modules.into_iter().fold(rows, |rows, module| self.module(module, rows))
+    }
+
+    fn module(&mut self, module: Module, rows: ValueId) -> ValueId {
+        match module {
+            Module::Dense { linear, activation, shortcut } => {
+                let out = self.product(rows, linear);
+                self.apply(Elementwise::Activate(activation), out);
+                match shortcut {
+                    Shortcut::None => (),
+                    Shortcut::Identity => self.apply(Elementwise::Add(rows), out),
+                    Shortcut::Linear(linear) => self.add_product(rows, *linear, out),
+                }
+                return out;
+            }
+            Module::Truncate(width) => return self.columns(rows, 0..width.min(self.width(rows))),
+            Module::LayerNorm(norm) => self.normalize(Some(norm), rows),
+            Module::Normalize => self.apply(Elementwise::L2Normalize, rows),
+        }
+        rows
+    }
+}
+
+/// A program that takes rows of this width through some steps.
+fn row_program(width: usize, steps: impl FnOnce(&mut ProgramBuilder, ValueId) -> ValueId) -> Program {
+    let mut builder = ProgramBuilder::default();
+    let input = builder.define(width, Op::Input);
+    let from = steps(&mut builder, input);
+    builder.push(Op::Tap { from, to: Output::Embeddings });
+    builder.finish()
+}
+
+pub fn embed_pooled(pipeline: &EmbeddingPipeline, config: &Config) -> Program {
+    row_program(pipeline.pooled_width(config.n_embd), |builder, rows| {
+        builder.modules(pipeline.pooled.clone(), rows)
+    })
+}
+
+/// A model without a rank head gives the first values of the embedding.
+pub fn classify(Classifier { hidden, output, softmax, token }: Classifier, config: &Config) -> Program {
+    let width = if let RankedToken::Pooled = token { config.n_embd_out } else { config.n_embd_token };
+    row_program(width, |builder, input| {
+        let dense = |(linear, activation)| Module::Dense { linear, activation, shortcut: Shortcut::None };
+        let value = builder.modules(hidden.into_iter().map(dense).collect(), input);
+        let scores = match output {
+            Some(linear) => builder.product(value, linear),
+            None => {
+                let (scores, len) =
+                    (builder.zeros(config.n_cls_out), config.n_cls_out.min(builder.width(value)));
+                let [from, to] = [value, scores].map(|value| Columns { value, first: 0 });
+                builder.push(Op::Copy { from, to, parts: 1, len });
+                scores
+            }
+        };
+        if softmax {
+            builder.apply(Elementwise::Softmax, scores);
+        }
+        scores
+    })
+}

@@ -1,0 +1,85 @@
+//! The weights that a program names, before a device has read any.
+
+use std::ops::Range;
+
+use super::Activation;
+use crate::source::TensorInfo;
+
+/// An index into [`WeightPlan::matrices`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WeightId(pub usize);
+
+/// An index into [`WeightPlan::filters`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FilterId(pub usize);
+
+#[derive(Default)]
+pub struct WeightPlan {
+    pub matrices: Vec<WeightEntry>,
+    pub filters: Vec<Filter>,
+}
+
+pub struct WeightEntry {
+    pub tensor: TensorInfo,
+    pub part: TensorPart,
+    /// Otherwise it is a table that only has rows looked up, so that most of it is never read.
+    pub multiplied: bool,
+    /// Whether these are experts, of which a token needs only some.
+    pub routed: bool,
+}
+
+/// Matrices of one shape within a tensor.
+#[derive(Clone)]
+pub struct TensorPart {
+    /// The first matrix.
+    pub rows: Range<usize>,
+    pub count: usize,
+    /// The rows from the start of one matrix to the start of the next.
+    pub stride: usize,
+    /// Whether they are needed with rows and columns exchanged, which takes a copy.
+    pub transposed: bool,
+}
+
+impl TensorPart {
+    pub fn single(rows: Range<usize>) -> Self {
+        Self::stack(rows, 1, 0)
+    }
+
+    pub fn stack(rows: Range<usize>, count: usize, stride: usize) -> Self {
+        Self { rows, count, stride, transposed: false }
+    }
+}
+
+/// A short causal convolution of each channel on its own.
+pub struct Filter {
+    /// As `[channel][tap]`, the tap for the oldest input first.
+    pub weights: Vec<f32>,
+    /// From 2 to [`super::MAX_TAPS`].
+    pub taps: usize,
+    pub activation: Activation,
+}
+
+/// A matrix, or one for each expert or head.
+#[derive(Clone)]
+pub struct Linear {
+    pub weights: WeightId,
+    pub inputs: usize,
+    pub outputs: usize,
+    /// The tensor that adapters know it by, and the row of that tensor where it starts.
+    pub tensor: String,
+    pub first_row: usize,
+    /// The file's, one for each matrix.
+    pub scales: Option<Vec<f32>>,
+    /// The family's, which also applies to what adapters add.
+    pub factor: f32,
+    /// Each matrix's in turn.
+    pub bias: Option<Vec<f32>>,
+}
+
+impl Linear {
+    /// Multiplies every result.
+    pub fn scale(&mut self, factor: f32) {
+        self.factor *= factor;
+        self.bias.iter_mut().flatten().for_each(|bias| *bias *= factor);
+    }
+}
