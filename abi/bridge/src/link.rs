@@ -35,7 +35,7 @@ impl Job<'_> {
         std::fs::create_dir_all(self.folder).map_err(in_file(self.folder))?;
         let mut theirs = self.release.read_header(self.toolchain, self.folder)?;
         let ours =
-            Header::parse(&run(self.compiler().args(["-E", "-include", "layer.h", "-xc", "/dev/null"]))?);
+            Header::parse(&run(self.compiler().args(["-E", "-include", "layer.h", "-xc", "/dev/null"]))?)?;
         adopt_additions(&mut theirs, &ours);
 
         let base = self.link_layer()?;

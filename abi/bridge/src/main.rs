@@ -13,11 +13,14 @@ mod names;
 mod release;
 mod toolchain;
 
-use std::collections::HashMap;
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::str::FromStr;
 
+use lexopt::Parser;
+use lexopt::prelude::*;
 use link::Job;
 use release::Release;
 use toolchain::Toolchain;
@@ -32,19 +35,6 @@ usage: llama-rs-bridge --headers=FOLDER --core=ARCHIVE --output=FOLDER [--librar
 It runs in the root of the checkout. The libraries go to lib/ in the output folder, and the generated
 source to bridge/.";
 
-const OPTIONS: &[&str] = &[
-    "headers",
-    "core",
-    "output",
-    "library",
-    "soname",
-    "objcopy",
-    "ar",
-    "link-flag",
-    "build-script",
-    "profile",
-];
-
 fn in_file(path: &Path) -> impl Fn(std::io::Error) -> String {
     move |error| format!("{}: {error}", path.display())
 }
@@ -53,64 +43,68 @@ fn write(path: &Path, text: &str) -> Result<()> {
     std::fs::write(path, text).map_err(in_file(path))
 }
 
-/// An option with an empty value counts as not given.
 #[derive(Default)]
 struct Arguments {
-    options: HashMap<String, Vec<String>>,
-    compiler: Vec<OsString>,
+    headers: Option<PathBuf>,
+    core: Option<PathBuf>,
+    output: Option<PathBuf>,
+    library: Option<PathBuf>,
+    soname: Option<String>,
+    link_flags: Vec<OsString>,
+    toolchain: Toolchain,
+    build_script: Option<PathBuf>,
+    profile: Option<String>,
 }
 
 impl Arguments {
-    fn parse() -> Result<Self> {
-        let (mut arguments, mut words) = (Self::default(), std::env::args_os().skip(1));
-        for word in words.by_ref().take_while(|word| word != "--") {
-            let option = word.to_str().and_then(|word| word.strip_prefix("--")?.split_once('='));
-            let (name, value) = option.filter(|(name, _)| OPTIONS.contains(name)).ok_or(USAGE)?;
-            let values = arguments.options.entry(name.to_owned()).or_default();
-            values.extend((!value.is_empty()).then(|| value.to_owned()));
+    fn parse() -> std::result::Result<Self, lexopt::Error> {
+        // CMake passes every option, and an empty value for those that are not set.
+        fn value<T: FromStr<Err = Infallible>>(
+            words: &mut Parser,
+        ) -> std::result::Result<Option<T>, lexopt::Error> {
+            Some(words.value()?).filter(|value| !value.is_empty()).map(|value| value.parse()).transpose()
         }
-        arguments.compiler = words.collect();
-        Ok(arguments)
-    }
-
-    fn all(&self, name: &str) -> &[String] {
-        self.options.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    fn text(&self, name: &str) -> Option<&str> {
-        self.all(name).last().map(String::as_str)
-    }
-
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        self.text(name).map(PathBuf::from)
+        let (mut given, words) = (Self::default(), &mut Parser::from_env());
+        while let Some(word) = words.next()? {
+            match word {
+                Long("headers") => given.headers = value(words)?,
+                Long("core") => given.core = value(words)?,
+                Long("output") => given.output = value(words)?,
+                Long("library") => given.library = value(words)?,
+                Long("soname") => given.soname = value(words)?,
+                Long("link-flag") => given.link_flags.extend(value(words)?),
+                Long("objcopy") => given.toolchain.objcopy = value(words)?,
+                Long("ar") => given.toolchain.ar = value(words)?,
+                Long("build-script") => given.build_script = value(words)?,
+                Long("profile") => given.profile = value(words)?,
+                Value(word) => given.toolchain.compiler.push(word),
+                _ => return Err(word.unexpected()),
+            }
+        }
+        Ok(given)
     }
 }
 
-fn build(arguments: &Arguments) -> Result<()> {
-    if let Some(target_folder) = arguments.path("build-script") {
-        return cargo::build(&target_folder, arguments.text("profile").ok_or(USAGE)?);
+fn build(given: Arguments) -> Result<()> {
+    if let Some(target_folder) = given.build_script {
+        return cargo::build(&target_folder, &given.profile.ok_or(USAGE)?);
     }
-    let required = |name| arguments.path(name).ok_or(USAGE);
-    let (headers, core, output) = (required("headers")?, required("core")?, required("output")?);
+    let (headers, core, output) =
+        (given.headers.ok_or(USAGE)?, given.core.ok_or(USAGE)?, given.output.ok_or(USAGE)?);
     // A library from before must not outlive a failure, and be taken for one that fits this header.
     let libraries = output.join("lib");
     remove_libraries(&libraries)?;
 
-    let release = Release::find(&headers, arguments.path("library").as_deref(), arguments.text("soname"))?;
-    let toolchain = Toolchain {
-        compiler: arguments.compiler.clone(),
-        objcopy: arguments.path("objcopy"),
-        ar: arguments.path("ar"),
-    };
+    let release = Release::find(&headers, given.library.as_deref(), given.soname.as_deref())?;
+    let toolchain = given.toolchain;
     let linked =
         Job { release: &release, toolchain: &toolchain, core: &core, folder: &output.join("bridge") }
             .link("")?;
     linked.notes.iter().for_each(|note| eprintln!("llama-rs-bridge: warning: {note}"));
 
     std::fs::create_dir_all(&libraries).map_err(in_file(&libraries))?;
-    let flags: Vec<_> = arguments.all("link-flag").iter().map(OsString::from).collect();
     linked.write_archive(&toolchain, &libraries.join("libllama.a"))?;
-    linked.write_shared(&toolchain, &flags, &libraries, &release.soname)?;
+    linked.write_shared(&toolchain, &given.link_flags, &libraries, &release.soname)?;
     println!("Linked {} for {}", release.soname, release.headers.join("llama.h").display());
     Ok(())
 }
@@ -122,7 +116,7 @@ fn remove_libraries(folder: &Path) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match Arguments::parse().and_then(|arguments| build(&arguments)) {
+    match Arguments::parse().map_err(|error| format!("{error}\n{USAGE}")).and_then(build) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("llama-rs-bridge: {error}");

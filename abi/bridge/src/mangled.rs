@@ -76,7 +76,7 @@ mod tests {
 
     fn read(symbol: &str) -> Option<String> {
         let (name, code) = split(symbol)?;
-        let parameters = parameters(code, &Header::parse("enum kind { A };"))?;
+        let parameters = parameters(code, &Header::parse("enum kind { A };").unwrap())?;
         let types: Vec<_> = parameters.iter().map(|parameter| parameter.ty.to_string()).collect();
         Some(format!("{name}({})", types.join(", ")))
     }

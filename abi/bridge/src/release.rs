@@ -63,7 +63,7 @@ impl Release {
         let own_part = text.split_once(START).map_or("", |(_, rest)| rest);
         write(&folder.join("release.h"), &as_system_header(&rename_words(own_part, names::theirs)))?;
 
-        let header = Header::parse(&text);
+        let header = Header::parse(&text)?;
         if !header.functions.contains_key("llama_model_get_vocab") {
             return Err(format!(
                 "{} has no llama_model_get_vocab: it is not from llama.cpp b4585 (January 2025) or later",

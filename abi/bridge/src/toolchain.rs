@@ -6,6 +6,7 @@ use std::process::Command;
 
 use crate::Result;
 
+#[derive(Default)]
 pub struct Toolchain {
     /// The compiler and the arguments that it always needs.
     pub compiler: Vec<OsString>,

@@ -12,11 +12,11 @@ mod locate;
 #[path = "../../../crates/os/src/release/returned.rs"]
 mod returned;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use installed::Installed;
+use lexopt::prelude::*;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -48,27 +48,26 @@ struct Options {
     ignored: Vec<String>,
 }
 
-fn parse(mut words: impl Iterator<Item = OsString>) -> Option<(Action, Options)> {
-    let (mut options, mut operands) = (Options::default(), Vec::new());
-    while let Some(word) = words.next() {
-        match word.to_str() {
-            Some("-h" | "--help") => return Some((Action::Help, options)),
-            Some("--program") => options.program = Some(words.next()?.into()),
-            Some("--stock") => options.stock = Some(words.next()?.into()),
-            Some("--ignore") => options.ignored.push(words.next()?.into_string().ok()?),
-            Some(option) if option.starts_with('-') => return None,
-            _ => operands.push(word),
+fn parse() -> std::result::Result<(Action, Options), lexopt::Error> {
+    let (mut words, mut options, mut operands) = (lexopt::Parser::from_env(), Options::default(), Vec::new());
+    while let Some(word) = words.next()? {
+        match word {
+            Short('h') | Long("help") => return Ok((Action::Help, options)),
+            Long("program") => options.program = Some(words.value()?.into()),
+            Long("stock") => options.stock = Some(words.value()?.into()),
+            Long("ignore") => options.ignored.push(words.value()?.string()?),
+            Value(operand) => operands.push(operand),
+            _ => return Err(word.unexpected()),
         }
     }
-    let (command, operands) = operands.split_first()?;
-    let action = match (command.to_str()?, operands) {
-        ("check", [library]) => Action::Check(library.into()),
-        ("install", [library]) => Action::Install(library.into()),
-        ("undo", []) => Action::Undo,
-        ("status", []) => Action::Status,
-        _ => return None,
+    let action = match &operands[..] {
+        [command, library] if command == "check" => Action::Check(library.into()),
+        [command, library] if command == "install" => Action::Install(library.into()),
+        [command] if command == "undo" => Action::Undo,
+        [command] if command == "status" => Action::Status,
+        _ => return Err("no such command".into()),
     };
-    Some((action, options))
+    Ok((action, options))
 }
 
 fn in_file(path: &Path) -> impl Fn(std::io::Error) -> String {
@@ -103,8 +102,8 @@ fn perform(action: Action, options: &Options) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Some((action, options)) = parse(std::env::args_os().skip(1)) else {
-        eprintln!("{USAGE}");
+    let Ok((action, options)) = parse().inspect_err(|error| eprintln!("llama-rs-swap: {error}\n{USAGE}"))
+    else {
         return ExitCode::from(2);
     };
     match perform(action, &options) {

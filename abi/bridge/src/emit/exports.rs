@@ -24,12 +24,7 @@ fn pair(theirs: &[Named], ours: &[Named]) -> Result<Vec<usize>> {
 
 impl<'a> Emitter<'a> {
     pub(super) fn export_header(&mut self) -> Result<()> {
-        let mut failures: Vec<_> = self
-            .theirs
-            .unreadable
-            .iter()
-            .map(|name| format!("{name}: its declaration cannot be read"))
-            .collect();
+        let mut failures = Vec::new();
         for (name, signature) in &self.theirs.functions {
             let outcome = match self.candidates(name) {
                 candidates if candidates.is_empty() => self.export_unknown(name, &signature.result),

@@ -5,7 +5,7 @@ use super::*;
 fn bridge(theirs: &str, ours: &str, stock: &[&str]) -> Result<Bridge> {
     let stock = stock.iter().map(|&symbol| symbol.to_owned()).collect();
     let symbols = Symbols { ours: &Names::from(["_Z9llama_cxxv".to_owned()]), stock: Some(&stock) };
-    generate(&Header::parse(theirs), &Header::parse(ours), &symbols)
+    generate(&Header::parse(theirs)?, &Header::parse(ours)?, &symbols)
 }
 
 #[track_caller]

@@ -2,14 +2,22 @@
 //!
 //! Sizes, offsets and the values of constants are not here: the target's C compiler works those out.
 
-mod lexer;
 mod parser;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-pub use lexer::rename_words;
+use lang_c::ast::{ExternalDeclaration, Identifier};
+use lang_c::driver::{Config, parse_preprocessed};
+use lang_c::loc::get_location_for_offset;
+use lang_c::span::Span;
+use lang_c::visit::Visit;
+pub use words::rename_words;
+
+use crate::Result;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
@@ -114,21 +122,34 @@ pub struct Header {
     /// Complete ones only.
     pub records: BTreeMap<String, Record>,
     pub enums: BTreeMap<String, Vec<String>>,
-    /// Every identifier.
+    /// Every identifier in a declaration.
     pub words: BTreeSet<String>,
-    /// Functions whose declarations could not be read.
-    pub unreadable: Vec<String>,
     typedefs: BTreeMap<String, Type>,
 }
 
 impl Header {
-    pub fn parse(preprocessed: &str) -> Self {
+    /// Definitions of functions are left out: they need no export.
+    pub fn parse(preprocessed: &str) -> Result<Self> {
+        // Clang's dialect includes GCC's.
+        let parsed = parse_preprocessed(&Config::with_clang(), preprocessed.to_owned())
+            .map_err(|error| format!("a header cannot be read: {error}"))?;
         let mut header = Self::default();
-        for declaration in lexer::declarations(preprocessed) {
-            let words = declaration.tokens.iter().filter(|token| lexer::is_word(token));
-            header.words.extend(words.map(|&word| word.to_owned()));
-            parser::read(&mut header, &declaration);
+        for item in &parsed.unit.0 {
+            let ExternalDeclaration::Declaration(declaration) = &item.node else { continue };
+            let file = || get_location_for_offset(preprocessed, item.span.end).0.file;
+            header.visit_declaration(&declaration.node, &item.span);
+            header.declare(&declaration.node, |name| {
+                name.starts_with("llama_")
+                    || name.starts_with("bridge_")
+                    || Path::new(file()).ends_with("llama.h")
+            });
         }
-        header
+        Ok(header)
+    }
+}
+
+impl Visit<'_> for Header {
+    fn visit_identifier(&mut self, identifier: &Identifier, _: &Span) {
+        self.words.insert(identifier.name.clone());
     }
 }

@@ -1,23 +1,16 @@
-//! Reads one declaration. System headers hold much that does not matter here, so what cannot be read is passed over.
+//! Turns lang-c's syntax tree into a [`Header`].
 
-use super::lexer::{Declaration, is_word, nesting};
+use lang_c::ast::{
+    Declaration, DeclarationSpecifier, Declarator, DeclaratorKind, DerivedDeclarator, Ellipsis, EnumType,
+    FunctionDeclarator, PointerQualifier, SpecifierQualifier, StorageClassSpecifier, StructDeclaration,
+    StructField, StructKind, StructType, TypeQualifier, TypeSpecifier,
+};
+use lang_c::span::Node;
+
 use super::{Header, Named, Record, Signature, Type, Width};
 
 /// Starts the made-up tag of a struct or enum that has none.
 const UNNAMED: char = '#';
-
-pub fn read(header: &mut Header, declaration: &Declaration) {
-    let mut parser = Parser { header, rest: &declaration.tokens };
-    if parser.declaration(declaration.in_llama_h).is_none() {
-        let call = declaration.tokens.windows(2).find(|pair| pair[0].starts_with("llama_") && pair[1] == "(");
-        header.unreadable.extend(call.map(|pair| pair[0].to_owned()));
-    }
-}
-
-struct Parser<'a, 'h> {
-    header: &'h mut Header,
-    rest: &'a [&'a str],
-}
 
 /// What stands before the names of a declaration.
 #[derive(Clone)]
@@ -26,57 +19,33 @@ struct Base {
     constant: bool,
 }
 
-impl<'a> Parser<'a, '_> {
-    fn peek(&self) -> &'a str {
-        self.rest.first().unwrap_or(&"")
-    }
+fn nodes<T>(list: &[Node<T>]) -> impl Iterator<Item = &T> + Clone {
+    list.iter().map(|item| &item.node)
+}
 
-    fn take_if(&mut self, wanted: impl FnOnce(&str) -> bool) -> Option<&'a str> {
-        let (&first, rest) = self.rest.split_first().filter(|(first, _)| wanted(first))?;
-        self.rest = rest;
-        Some(first)
-    }
-
-    fn eat(&mut self, token: &str) -> bool {
-        self.take_if(|first| first == token).is_some()
-    }
-
-    /// Takes everything before the next of `ends` that is outside brackets.
-    fn take_until(&mut self, ends: &[&str]) -> &'a [&'a str] {
-        let mut depth = 0;
-        let end = self.rest.iter().position(|token| {
-            let is_end = depth == 0 && ends.contains(token);
-            depth += nesting(token);
-            is_end
-        });
-        let taken;
-        (taken, self.rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
-        taken
-    }
-
-    fn declaration(&mut self, in_llama_h: bool) -> Option<()> {
-        if ["static", "inline", "__inline", "_Static_assert"].contains(&self.peek()) {
-            return Some(());
-        }
-        let is_typedef = self.eat("typedef");
-        let base = self.base()?;
-        while !self.rest.is_empty() {
-            let Named { name, ty } = self.declarator(base.clone())?;
-            let is_wanted = in_llama_h || name.starts_with("llama_") || name.starts_with("bridge_");
-            match ty {
-                _ if is_typedef => self.define(name, ty),
-                Type::Function(signature) if is_wanted => {
-                    drop(self.header.functions.insert(name, *signature))
-                }
-                _ => (),
+impl Header {
+    /// `is_wanted` chooses functions by name.
+    pub(super) fn declare(&mut self, declaration: &Declaration, is_wanted: impl Fn(&str) -> bool) {
+        let has_class = |class| {
+            nodes(&declaration.specifiers)
+                .any(|word| matches!(word, DeclarationSpecifier::StorageClass(found) if found.node == class))
+        };
+        let base = self.base(nodes(&declaration.specifiers));
+        for item in nodes(&declaration.declarators) {
+            let Named { name, ty } = self.declarator(base.clone(), Some(&item.declarator));
+            if has_class(StorageClassSpecifier::Typedef) {
+                self.define(name, ty);
+            } else if let Type::Function(signature) = ty
+                && !has_class(StorageClassSpecifier::Static)
+                && is_wanted(&name)
+            {
+                self.functions.insert(name, *signature);
             }
-            (self.eat(",") || self.rest.is_empty()).then_some(())?;
         }
-        Some(())
     }
 
     fn define(&mut self, name: String, ty: Type) {
-        let Header { records, enums, typedefs, .. } = self.header;
+        let Header { records, enums, typedefs, .. } = self;
         let ty = match ty {
             Type::Record(tag) if tag.starts_with(UNNAMED) => {
                 records.insert(name.clone(), Record { keyword: "", ..records[&tag].clone() });
@@ -91,147 +60,141 @@ impl<'a> Parser<'a, '_> {
         typedefs.insert(name, ty);
     }
 
-    fn base(&mut self) -> Option<Base> {
-        const ARITHMETIC: &[&str] =
-            &["void", "_Bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double"];
-        let (mut keywords, mut named, mut constant) = (Vec::new(), None, false);
-        loop {
-            if self.eat("const") {
-                constant = true;
-            } else if let Some(keyword) = self.take_if(|token| ARITHMETIC.contains(&token)) {
-                keywords.push(keyword);
-            } else if named.is_some() || !keywords.is_empty() {
-                return Some(Base { ty: named.unwrap_or_else(|| arithmetic(&keywords)), constant });
-            } else {
-                named = Some(match self.take_if(is_word)? {
-                    "struct" => self.record("struct")?,
-                    "union" => self.record("union")?,
-                    "enum" => self.enumeration()?,
-                    name => self.header.typedefs.get(name).cloned().unwrap_or(Type::Unknown),
-                });
+    fn base<'a>(&mut self, specifiers: impl Iterator<Item = &'a DeclarationSpecifier>) -> Base {
+        let (mut types, mut constant) = (Vec::new(), false);
+        for specifier in specifiers {
+            match specifier {
+                DeclarationSpecifier::TypeSpecifier(ty) => types.push(&ty.node),
+                DeclarationSpecifier::TypeQualifier(word) => constant |= word.node == TypeQualifier::Const,
+                _ => (),
             }
         }
-    }
-
-    /// A type without a tag must have a body.
-    fn tag(&mut self) -> Option<String> {
-        let made_up = format!("{UNNAMED}{}", self.header.records.len() + self.header.enums.len());
-        self.take_if(is_word).map(str::to_owned).or((self.peek() == "{").then_some(made_up))
-    }
-
-    fn record(&mut self, keyword: &'static str) -> Option<Type> {
-        let tag = self.tag()?;
-        if self.eat("{") {
-            // Entered at once, so that a nested type gets another made-up tag.
-            self.header.records.insert(tag.clone(), Record { keyword, fields: Vec::new() });
-            let mut fields = Vec::new();
-            while !self.eat("}") {
-                self.member(&mut fields)?;
+        let ty = match types[..] {
+            [TypeSpecifier::Struct(record)] => self.record(&record.node),
+            [TypeSpecifier::Enum(enumeration)] => self.enumeration(&enumeration.node),
+            [TypeSpecifier::TypedefName(name)] => {
+                self.typedefs.get(&name.node.name).cloned().unwrap_or(Type::Unknown)
             }
-            self.header.records.insert(tag.clone(), Record { keyword, fields });
-        }
-        Some(Type::Record(tag))
-    }
-
-    fn member(&mut self, fields: &mut Vec<Named>) -> Option<()> {
-        if self.eat(";") {
-            return Some(());
-        }
-        let base = self.base()?;
-        if let (Type::Record(tag), ";") = (&base.ty, self.peek()) {
-            fields.extend_from_slice(&self.header.records.get(tag)?.fields);
-        }
-        while !self.eat(";") {
-            let mut field = self.declarator(base.clone())?;
-            if self.eat(":") {
-                self.take_until(&[",", ";"]);
-                field.ty = Type::Unknown;
-            }
-            fields.extend(Some(field).filter(|field| !field.name.is_empty()));
-            (self.eat(",") || self.peek() == ";").then_some(())?;
-        }
-        Some(())
-    }
-
-    fn enumeration(&mut self) -> Option<Type> {
-        let tag = self.tag()?;
-        if self.eat("{") {
-            let mut constants = Vec::new();
-            while !self.eat("}") {
-                constants.push(self.take_if(is_word)?.to_owned());
-                self.take_until(&[",", "}"]);
-                self.eat(",");
-            }
-            self.header.enums.insert(tag.clone(), constants);
-        }
-        Some(Type::Enum(tag))
-    }
-
-    fn declarator(&mut self, Base { mut ty, mut constant }: Base) -> Option<Named> {
-        while self.eat("*") {
-            ty = Type::pointer(ty, constant);
-            constant = self.eat("const");
-        }
-        if !matches!(self.rest, ["(", "*", ..]) {
-            let name = self.take_if(is_word).unwrap_or_default().to_owned();
-            return Some(Named { name, ty: self.suffixes(ty)? });
-        }
-        // In `R (*name)(P)`, what follows the brackets comes first.
-        self.eat("(");
-        let inner = self.take_until(&[")"]);
-        self.eat(")");
-        let ty = self.suffixes(ty)?;
-        Parser { header: self.header, rest: inner }.declarator(Base { ty, constant: false })
-    }
-
-    fn suffixes(&mut self, ty: Type) -> Option<Type> {
-        if self.eat("[") {
-            self.take_until(&["]"]);
-            self.eat("]");
-            return Some(Type::Array(Box::new(self.suffixes(ty)?)));
-        }
-        if !self.eat("(") {
-            return Some(ty);
-        }
-        let mut parameters = Vec::new();
-        while !self.eat(")") {
-            parameters.extend(Some(self.parameter()?).filter(|parameter| parameter.ty != Type::Void));
-            (self.eat(",") || self.peek() == ")").then_some(())?;
-        }
-        Some(Type::Function(Box::new(Signature { result: ty, parameters })))
-    }
-
-    fn parameter(&mut self) -> Option<Named> {
-        if self.peek() == "." {
-            self.take_until(&[")"]);
-            return Some(Named { name: "...".to_owned(), ty: Type::Unknown });
-        }
-        let base = self.base()?;
-        let constant = base.constant;
-        let Named { name, ty } = self.declarator(base)?;
-        let ty = match ty {
-            Type::Array(element) => Type::pointer(*element, constant),
-            Type::Function(_) => Type::pointer(ty, false),
-            ty => ty,
+            [TypeSpecifier::Void] => Type::Void,
+            [TypeSpecifier::Bool] => Type::Bool,
+            [TypeSpecifier::Float] => Type::Float,
+            [TypeSpecifier::Double] => Type::Double,
+            _ => integer(&types),
         };
-        Some(Named { name, ty })
+        Base { ty, constant }
+    }
+
+    fn made_up_tag(&self) -> String {
+        format!("{UNNAMED}{}", self.records.len() + self.enums.len())
+    }
+
+    fn record(&mut self, record: &StructType) -> Type {
+        let fields = record.declarations.as_ref().map(|members| {
+            let fields = nodes(members).flat_map(|member| match member {
+                StructDeclaration::Field(field) => self.fields(&field.node),
+                StructDeclaration::StaticAssert(_) => Vec::new(),
+            });
+            fields.collect()
+        });
+        let tag = record.identifier.as_ref().map_or_else(|| self.made_up_tag(), |tag| tag.node.name.clone());
+        let keyword = if record.kind.node == StructKind::Union { "union" } else { "struct" };
+        self.records.extend(fields.map(|fields| (tag.clone(), Record { keyword, fields })));
+        Type::Record(tag)
+    }
+
+    fn fields(&mut self, member: &StructField) -> Vec<Named> {
+        let specifier = |word: &SpecifierQualifier| match word.clone() {
+            SpecifierQualifier::TypeSpecifier(ty) => DeclarationSpecifier::TypeSpecifier(ty),
+            SpecifierQualifier::TypeQualifier(word) => DeclarationSpecifier::TypeQualifier(word),
+            SpecifierQualifier::Extension(list) => DeclarationSpecifier::Extension(list),
+        };
+        let base = self.base(nodes(&member.specifiers).map(specifier).collect::<Vec<_>>().iter());
+        if let (Type::Record(tag), []) = (&base.ty, &member.declarators[..]) {
+            return self.records.get(tag).map(|record| record.fields.clone()).unwrap_or_default();
+        }
+        let fields = nodes(&member.declarators).map(|field| {
+            let Named { name, ty } = self.declarator(base.clone(), field.declarator.as_ref());
+            Named { name, ty: if field.bit_width.is_some() { Type::Unknown } else { ty } }
+        });
+        fields.filter(|field| !field.name.is_empty()).collect()
+    }
+
+    fn enumeration(&mut self, EnumType { identifier, enumerators }: &EnumType) -> Type {
+        let tag = identifier.as_ref().map_or_else(|| self.made_up_tag(), |tag| tag.node.name.clone());
+        if !enumerators.is_empty() {
+            let constants = nodes(enumerators).map(|constant| constant.identifier.node.name.clone());
+            self.enums.insert(tag.clone(), constants.collect());
+        }
+        Type::Enum(tag)
+    }
+
+    fn declarator(
+        &mut self,
+        Base { mut ty, mut constant }: Base,
+        declarator: Option<&Node<Declarator>>,
+    ) -> Named {
+        let Some(Node { node: Declarator { kind, derived, .. }, .. }) = declarator else {
+            return Named { name: String::new(), ty };
+        };
+        // Stars bind from the left, and then brackets from the right.
+        let (stars, brackets): (Vec<_>, Vec<_>) =
+            nodes(derived).partition(|step| matches!(step, DerivedDeclarator::Pointer(_)));
+        for step in stars.into_iter().chain(brackets.into_iter().rev()) {
+            (ty, constant) = match step {
+                DerivedDeclarator::Pointer(words) => {
+                    (Type::pointer(ty, constant), nodes(words).any(is_const))
+                }
+                DerivedDeclarator::Array(_) => (Type::Array(Box::new(ty)), constant),
+                DerivedDeclarator::Function(function) => {
+                    (returning(ty, self.parameters(&function.node)), false)
+                }
+                DerivedDeclarator::KRFunction(_) => (returning(ty, Vec::new()), false),
+                DerivedDeclarator::Block(_) => (Type::Unknown, false),
+            };
+        }
+        match &kind.node {
+            DeclaratorKind::Abstract => Named { name: String::new(), ty },
+            DeclaratorKind::Identifier(name) => Named { name: name.node.name.clone(), ty },
+            DeclaratorKind::Declarator(inner) => self.declarator(Base { ty, constant }, Some(inner)),
+        }
+    }
+
+    fn parameters(&mut self, function: &FunctionDeclarator) -> Vec<Named> {
+        let named = nodes(&function.parameters).filter_map(|parameter| {
+            let base = self.base(nodes(&parameter.specifiers));
+            let Named { name, ty } = self.declarator(base.clone(), parameter.declarator.as_ref());
+            let ty = match ty {
+                Type::Void => return None,
+                Type::Array(element) => Type::pointer(*element, base.constant),
+                Type::Function(_) => Type::pointer(ty, false),
+                ty => ty,
+            };
+            Some(Named { name, ty })
+        });
+        let rest = Named { name: "...".to_owned(), ty: Type::Unknown };
+        named.chain((function.ellipsis == Ellipsis::Some).then_some(rest)).collect()
     }
 }
 
-fn arithmetic(keywords: &[&str]) -> Type {
-    let count = |keyword| keywords.iter().filter(|&&found| found == keyword).count();
-    let has = |keyword| count(keyword) > 0;
-    let width = match count("long") {
-        0 if has("void") => return Type::Void,
-        0 if has("_Bool") => return Type::Bool,
-        0 if has("float") => return Type::Float,
-        0 if has("double") => return Type::Double,
-        _ if has("double") => return Type::Unknown,
-        0 if has("char") => Width::Char,
-        0 if has("short") => Width::Short,
-        0 => Width::Int,
-        1 => Width::Long,
-        _ => Width::LongLong,
-    };
-    Type::Integer { width, signed: !has("unsigned") }
+fn is_const(word: &PointerQualifier) -> bool {
+    matches!(word, PointerQualifier::TypeQualifier(word) if word.node == TypeQualifier::Const)
+}
+
+fn returning(result: Type, parameters: Vec<Named>) -> Type {
+    Type::Function(Box::new(Signature { result, parameters }))
+}
+
+fn integer(keywords: &[&TypeSpecifier]) -> Type {
+    let (mut width, mut signed) = (Width::Int, true);
+    for keyword in keywords {
+        match keyword {
+            TypeSpecifier::Char => width = Width::Char,
+            TypeSpecifier::Short => width = Width::Short,
+            TypeSpecifier::Long => width = if width == Width::Long { Width::LongLong } else { Width::Long },
+            TypeSpecifier::Unsigned => signed = false,
+            TypeSpecifier::Int | TypeSpecifier::Signed => (),
+            _ => return Type::Unknown,
+        }
+    }
+    Type::Integer { width, signed }
 }

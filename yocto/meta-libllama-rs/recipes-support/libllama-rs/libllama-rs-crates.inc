@@ -18,6 +18,8 @@ SRC_URI += " \
     crate://crates.io/hashbrown/0.17.2 \
     crate://crates.io/indexmap/2.15.0 \
     crate://crates.io/itoa/1.0.19 \
+    crate://crates.io/lang-c/0.15.1 \
+    crate://crates.io/lexopt/0.3.2 \
     crate://crates.io/libc/0.2.192 \
     crate://crates.io/linux-raw-sys/0.12.1 \
     crate://crates.io/memchr/2.8.4 \
@@ -69,6 +71,8 @@ SRC_URI[half-2.7.1.sha256sum] = "6ea2d84b969582b4b1864a92dc5d27cd2b77b622a8d7930
 SRC_URI[hashbrown-0.17.2.sha256sum] = "735eaa21a6a5ffb2e84362faaeb90c05ba8e19797ca30428478cb6ea3a4921bc"
 SRC_URI[indexmap-2.15.0.sha256sum] = "79f7d9f3c5adb32b20c91a75e49ba642d67cf8a0c3df7432e685f2bfefa14b78"
 SRC_URI[itoa-1.0.19.sha256sum] = "3bd1574e617a9a6c1f8f8181bd7e841e1f20e4277607ef28945765188d6284d4"
+SRC_URI[lang-c-0.15.1.sha256sum] = "720e6492b795d1f6838eb2e51879ec3073be745a20e52c32a241b80b3c8ed998"
+SRC_URI[lexopt-0.3.2.sha256sum] = "803ec87c9cfb29b9d2633f20cba1f488db3fd53f2158b1024cbefb47ba05d413"
 SRC_URI[libc-0.2.192.sha256sum] = "8cccbe505377e09edd634cc071be482879f2a2c6e8503a71693da34dba924308"
 SRC_URI[linux-raw-sys-0.12.1.sha256sum] = "32a66949e030da00e8c7d4434b251670a91556f4144941d37452769c25d58a53"
 SRC_URI[memchr-2.8.4.sha256sum] = "4566d79b1fa17cb1520b5ec00f8d8865b2121b8e2e27a6ebbac504f45d86eb36"
