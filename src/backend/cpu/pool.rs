@@ -264,6 +264,35 @@ mod tests {
         }
     }
 
+    /// Nothing but the pool orders these accesses, so `scripts/races` finds an ordering that is too weak.
+    #[test]
+    fn workers_see_what_the_caller_wrote_and_the_caller_what_they_wrote() {
+        struct Counter(UnsafeCell<usize>);
+        // SAFETY: each is used by one worker during a job, and by the caller between jobs.
+        unsafe impl Sync for Counter {}
+
+        const THREADS: usize = 3;
+        for cores in [cpus::init().ordinary(), Cores::pretending_a_unit()] {
+            let (mut pool, mut counters) = (Pool::new(cores), [0; THREADS].map(|zero| Counter(zero.into())));
+            pool.grow(THREADS).unwrap();
+            for round in 0..if cfg!(miri) { 6 } else { 200 } {
+                // In odd rounds the job may close before a worker comes.
+                let (awaited, arrived) = (if round % 2 == 0 { THREADS as u64 } else { 1 }, AtomicU64::new(0));
+                counters.iter_mut().for_each(|counter| *counter.0.get_mut() = round);
+                pool.run(THREADS, &|index| {
+                    arrived.fetch_add(1, Relaxed);
+                    while arrived.load(Relaxed) < awaited {
+                        std::thread::yield_now();
+                    }
+                    // SAFETY: no other worker has this index.
+                    unsafe { *counters[index].0.get() += 1 };
+                });
+                let added: usize = counters.iter_mut().map(|counter| *counter.0.get_mut() - round).sum();
+                assert_eq!(added as u64, arrived.into_inner());
+            }
+        }
+    }
+
     #[test]
     fn a_workers_panic_reaches_the_caller_and_the_pool_goes_on() {
         let mut pool = Pool::new(cpus::init().ordinary());
