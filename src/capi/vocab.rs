@@ -10,10 +10,17 @@ use super::guard::guard;
 use super::pointers::borrow;
 use super::types::{LLAMA_TOKEN_NULL, llama_token};
 use crate::error::Result;
+use crate::grammar::IndexedVocab;
 use crate::vocab::{Kind, Specials, Vocab};
 
 /// A model's tokens and its tokenizer. It lives as long as the model, and any thread may use it.
-pub struct llama_vocab(pub Arc<Vocab>);
+pub struct llama_vocab(pub(super) IndexedVocab);
+
+impl llama_vocab {
+    pub fn new(vocab: Arc<Vocab>) -> Self {
+        Self(IndexedVocab::new(vocab))
+    }
+}
 
 /// How text is cut into tokens.
 #[repr(C)]
@@ -71,7 +78,7 @@ pub(super) unsafe fn with_vocab<T>(
     body: impl FnOnce(&Vocab) -> Result<T>,
 ) -> T {
     // SAFETY: the caller's contract.
-    guard(failure, || body(&unsafe { borrow(vocab, "vocab") }?.0))
+    guard(failure, || body(&unsafe { borrow(vocab, "vocab") }?.0.vocab))
 }
 
 pub(super) fn check_token(vocab: &Vocab, token: llama_token) -> Result<llama_token> {

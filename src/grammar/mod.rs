@@ -24,6 +24,7 @@ mod utf8;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use token_set::TokenSet;
+pub use trie::IndexedVocab;
 pub use trigger::Triggers;
 
 use crate::error::{Result, Within};
@@ -58,14 +59,20 @@ pub struct Grammar {
 
 impl Grammar {
     /// With `triggers`, everything is allowed until one of them fires.
-    pub fn new(vocab: &Arc<Vocab>, source: &[u8], root: &[u8], triggers: Option<Triggers>) -> Result<Self> {
+    pub fn new(
+        indexed: &IndexedVocab,
+        source: &[u8],
+        root: &[u8],
+        triggers: Option<Triggers>,
+    ) -> Result<Self> {
+        let vocab = &indexed.vocab;
         let rules = parse::parse(source, vocab).and_then(|syntax| Rules::compile(syntax, root));
         let mut automaton = Automaton::new(Arc::new(rules.within(|| "failed to parse grammar")?));
         let start = automaton.start()?;
         let triggers = triggers.map(Arc::new);
         Ok(Self {
             vocab: Arc::clone(vocab),
-            trie: Trie::of(vocab)?,
+            trie: indexed.trie()?,
             automaton: Arc::new(Mutex::new(automaton)),
             start,
             position: Position { state: start, partial: Partial::NONE },

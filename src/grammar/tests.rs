@@ -29,12 +29,12 @@ fn word(text: &str) -> i32 {
 }
 
 fn compile(source: &str) -> Result<Grammar> {
-    Grammar::new(&vocab_of(&WORDS), source.as_bytes(), b"root", None)
+    Grammar::new(&IndexedVocab::new(vocab_of(&WORDS)), source.as_bytes(), b"root", None)
 }
 
 fn lazy(source: &str, pattern: &str) -> Result<Grammar> {
     let triggers = Triggers::new(&[pattern.as_bytes()], &[word("<call>")])?;
-    Grammar::new(&vocab_of(&WORDS), source.as_bytes(), b"root", Some(triggers))
+    Grammar::new(&IndexedVocab::new(vocab_of(&WORDS)), source.as_bytes(), b"root", Some(triggers))
 }
 
 fn feed(grammar: &mut Grammar, text: &str) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::token_set::TokenSet;
 use super::utf8::{self, Partial};
 use crate::error::Result;
+use crate::os::global::Global;
 use crate::os::grow::Grow;
 use crate::vocab::Vocab;
 
@@ -53,6 +54,28 @@ pub struct Trie {
     pub end_of_generation: TokenSet,
 }
 
+/// A vocabulary, and the trie that all grammars on it share once the first has built it.
+pub struct IndexedVocab {
+    pub vocab: Arc<Vocab>,
+    trie: Global<Option<Arc<Trie>>>,
+}
+
+impl IndexedVocab {
+    pub fn new(vocab: Arc<Vocab>) -> Self {
+        Self { vocab, trie: Global::new(None) }
+    }
+
+    pub(super) fn trie(&self) -> Result<Arc<Trie>> {
+        // Threads that come together each build one, so that a forked child waits for none of them.
+        if let Some(kept) = self.trie.with(|kept| kept.clone()) {
+            return Ok(kept);
+        }
+        let trie = Arc::new(Trie::build(&self.vocab)?);
+        self.trie.with(|kept| *kept = Some(Arc::clone(&trie)));
+        Ok(trie)
+    }
+}
+
 /// A token on its way down the tree.
 struct Word {
     ending: Ending,
@@ -64,17 +87,6 @@ struct Word {
 }
 
 impl Trie {
-    /// Built on first use, then kept by the vocabulary.
-    pub fn of(vocab: &Vocab) -> Result<Arc<Self>> {
-        // Threads that come together each build one, so that a forked child waits for none of them.
-        if let Some(kept) = vocab.grammar_index.with(|kept| kept.clone()?.downcast().ok()) {
-            return Ok(kept);
-        }
-        let trie = Arc::new(Self::build(vocab)?);
-        vocab.grammar_index.with(|kept| *kept = Some(trie.clone()));
-        Ok(trie)
-    }
-
     pub fn children(&self, node: usize) -> Range<usize> {
         self.first_child[node] as usize..self.first_child[node + 1] as usize
     }

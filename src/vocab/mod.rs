@@ -25,12 +25,9 @@ pub use split::regexes;
 pub(crate) use table::{Table, make_room_in, table_for};
 pub use tokens::Attributes;
 
-use std::any::Any;
 use std::ffi::CStr;
-use std::sync::Arc;
 
 use crate::error::{Result, Within};
-use crate::os::global::Global;
 use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
 use detokenize::Pieces;
@@ -76,8 +73,6 @@ pub struct Vocab {
     suppressed: Vec<i32>,
     partitioner: Partitioner,
     encoder: Encoder,
-    /// The grammar's index of the pieces, built on first use. Its type belongs to a module above this one.
-    pub(crate) grammar_index: Global<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Vocab {

@@ -49,7 +49,7 @@ pub(super) unsafe fn load(
             load_us: clock::micros() - load_start_us,
             n_ctx_train: (model.config.n_ctx_train as u32).into(),
             rotate_cache: (setting("LLAMA_ATTN_ROT_DISABLE", |text| Ok(text != "0")) != Some(true)).into(),
-            vocab: llama_vocab(Arc::clone(&model.vocab)),
+            vocab: llama_vocab::new(Arc::clone(&model.vocab)),
             meta,
             overrides,
             ftype,

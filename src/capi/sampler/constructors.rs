@@ -207,7 +207,7 @@ pub unsafe extern "C-unwind" fn llama_sampler_init_dry(
         }
         let texts = slice(seq_breakers, num_breakers, "seq_breakers")?.iter();
         let texts = texts.map(|&breaker| text(breaker, "a breaker").unwrap_or_default());
-        Breakers::from_texts(&borrow(vocab, "vocab")?.0, &try_collect(texts, "seq_breakers")?)
+        Breakers::from_texts(&borrow(vocab, "vocab")?.0.vocab, &try_collect(texts, "seq_breakers")?)
     };
     guard(ptr::null_mut(), || sampling::dry(options, breakers).map(wrap))
 }
@@ -244,5 +244,7 @@ pub unsafe extern "C-unwind" fn llama_sampler_init_logit_bias(
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_sampler_init_infill(vocab: *const llama_vocab) -> *mut llama_sampler {
     // SAFETY: the caller's contract.
-    guard(ptr::null_mut(), || Ok(wrap(sampling::infill(Arc::clone(&unsafe { borrow(vocab, "vocab") }?.0)))))
+    guard(ptr::null_mut(), || {
+        Ok(wrap(sampling::infill(Arc::clone(&unsafe { borrow(vocab, "vocab") }?.0.vocab))))
+    })
 }

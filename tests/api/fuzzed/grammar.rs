@@ -1,15 +1,15 @@
 //! Grammars. An input is GBNF, then after a NUL the bytes that choose tokens, then after another a trigger pattern.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use llama::grammar::{Grammar, Triggers};
-use llama::vocab::Vocab;
+use llama::grammar::{Grammar, IndexedVocab, Triggers};
 
 use crate::support::Gguf;
 
 const MAX_STEPS: usize = 24;
 
-static VOCAB: LazyLock<Arc<Vocab>> = LazyLock::new(|| Gguf::default().tokenizer("gpt2", "gpt-2").vocab());
+static VOCAB: LazyLock<IndexedVocab> =
+    LazyLock::new(|| IndexedVocab::new(Gguf::default().tokenizer("gpt2", "gpt-2").vocab()));
 
 pub fn run(input: &[u8]) -> bool {
     let mut parts = input.splitn(3, |&byte| byte == 0);
@@ -26,9 +26,9 @@ pub fn run(input: &[u8]) -> bool {
 
 /// Takes one token, after checking that the mask and the test of single tokens agree.
 fn step(grammar: &mut Grammar, choice: u8) -> Option<()> {
-    let tokens = 0..VOCAB.len() as i32;
+    let tokens = 0..VOCAB.vocab.len() as i32;
     let Some(mask) = grammar.mask().ok()? else {
-        return grammar.advance(VOCAB.tokenize(&[choice], false, false).unwrap()[0]).ok();
+        return grammar.advance(VOCAB.vocab.tokenize(&[choice], false, false).unwrap()[0]).ok();
     };
     for token in tokens.clone().skip(usize::from(choice % 16)).step_by(16) {
         assert_eq!(mask.contains(token), grammar.allows(token).ok()?, "token {token}");

@@ -1,7 +1,7 @@
 //! The limits in `docs/promises.md`: one more than each is refused, before the rest of the input is read.
 
 use llama::error::Result;
-use llama::grammar::{Grammar, Triggers};
+use llama::grammar::{Grammar, IndexedVocab, Triggers};
 use llama::source::{Access, Source};
 
 use crate::support::Gguf;
@@ -50,7 +50,7 @@ fn of_files_that_are_large_but_hold_nothing() {
 #[test]
 fn of_grammars_on_a_small_stack() {
     let check = || {
-        let vocab = Gguf::default().tokenizer("gpt2", "gpt-2").vocab();
+        let vocab = IndexedVocab::new(Gguf::default().tokenizer("gpt2", "gpt-2").vocab());
         let compile = |source: String| Grammar::new(&vocab, source.as_bytes(), b"r", None);
         let nested = |depth: usize| format!("{}a{}", "(".repeat(depth), ")+".repeat(depth));
         compile(format!("r ::= {}\na ::= \"a\"", nested(256))).unwrap().mask().unwrap();

@@ -17,7 +17,7 @@ fn vocabulary(model: &str) -> llama_vocab {
     let tokens = ["<unk>", "<s>", "</s>", "▁a", "b"].into_iter().collect();
     metadata.set("tokenizer.ggml.model", Value::Text(model.into()));
     metadata.set("tokenizer.ggml.tokens", Value::Array(Array::Texts(tokens)));
-    llama_vocab(Arc::new(Vocab::load(&metadata).unwrap()))
+    llama_vocab::new(Arc::new(Vocab::load(&metadata).unwrap()))
 }
 
 #[test]
