@@ -98,7 +98,7 @@ extern "C" fn personality(
 macro_rules! landing_frame {
     ($($arch:literal: [$($line:literal),*], $jump:literal;)*) => {
         $(
-            #[cfg(all(target_os = "linux", target_arch = $arch))]
+            #[cfg(all(target_os = "linux", target_arch = $arch, not(miri)))]
             #[unsafe(naked)]
             unsafe extern "C" fn landing_frame(job: *mut c_void, run: unsafe extern "C-unwind" fn(*mut c_void)) {
                 std::arch::naked_asm!(
@@ -115,7 +115,7 @@ macro_rules! landing_frame {
         )*
 
         /// Elsewhere an unwinding ends the process.
-        #[cfg(not(all(target_os = "linux", any($(target_arch = $arch),*))))]
+        #[cfg(not(all(target_os = "linux", any($(target_arch = $arch),*), not(miri))))]
         unsafe extern "C" fn landing_frame(job: *mut c_void, run: unsafe extern "C-unwind" fn(*mut c_void)) {
             // SAFETY: the caller's contract.
             unsafe { run(job) }

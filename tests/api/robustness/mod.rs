@@ -3,5 +3,7 @@
 mod call_sequences;
 mod fuzz_replay;
 mod limits;
+#[cfg(miri)]
+mod miri;
 mod reentry;
 mod wrong_order;

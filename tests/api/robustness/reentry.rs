@@ -9,14 +9,25 @@ use llama::capi::context::*;
 use llama::capi::context_perf::*;
 use llama::capi::log::llama_log_set;
 use llama::capi::memory::*;
+use llama::capi::model::params::*;
 use llama::capi::outputs::*;
 use llama::capi::sampler::*;
 use llama::capi::state::*;
 use llama::capi::types::LLAMA_TOKEN_NULL;
 
 use crate::support::session::{Session, assert_cause, text};
+use crate::support::{Loaded, Tiny};
 
 const IN_USE: &str = "is in use by a call that has not returned";
+
+/// On a model that suits Miri, which is slow and maps no file.
+fn small_session() -> Session {
+    let tiny = Tiny { n_head: 1, n_ff: 32, ..Tiny::new("llama") };
+    let load_mode = llama_load_mode::LLAMA_LOAD_MODE_NONE.into();
+    let model =
+        Loaded::with_params(&tiny.gguf(), llama_model_params { load_mode, ..llama_model_default_params() });
+    Session::of_model(tiny, model.unwrap(), |params| params.n_ctx = 256)
+}
 
 /// A closure that C calls, and how often it did.
 struct Hook<'a> {
@@ -69,7 +80,7 @@ fn during(session: &Session, batch: impl FnOnce(), body: impl Fn()) -> usize {
 
 /// `body` must leave the logits of the decode that calls it as they would have been.
 fn during_decode(body: impl Fn(&Session)) -> usize {
-    let session = Session::new(|params| params.n_ctx = 256);
+    let session = small_session();
     let expected = session.run(&text(0, 0..2));
     session.clear();
     during(&session, || assert_eq!(session.run(&text(0, 0..2)), expected), || body(&session))
@@ -106,7 +117,7 @@ fn a_callback_and_other_threads_may_ask_about_a_running_context() {
 
 #[test]
 fn settings_from_a_callback_hold_from_the_next_batch_on() {
-    let session = Session::new(|_| ());
+    let session = small_session();
     let decode = || assert_eq!(session.run(&text(0, 0..2)).len(), 2);
     during(&session, decode, || unsafe {
         llama_set_n_threads(session.ctx, 2, 2);
@@ -158,7 +169,7 @@ fn what_a_running_context_cannot_serve_is_an_error() {
 
 #[test]
 fn a_batch_stays_as_it_is_while_it_is_processed() {
-    let session = Session::new(|_| ());
+    let session = small_session();
     unsafe {
         let batch = llama_batch_ext_init(session.ctx);
         llama_batch_ext_add_token(batch, 0, 3);
@@ -178,7 +189,7 @@ fn a_batch_stays_as_it_is_while_it_is_processed() {
 
 #[test]
 fn a_programs_sampler_may_decode_and_change_its_chain_but_not_free_it() {
-    let (session, chain) = (Session::new(|_| ()), Cell::new(null_mut()));
+    let (session, chain) = (small_session(), Cell::new(null_mut()));
     let logits = session.run(&text(0, 0..1)).remove(0);
     let meddle = || unsafe {
         if llama_sampler_chain_n(chain.get()) == 3 {
@@ -207,7 +218,7 @@ fn the_log_callback_may_use_the_sampler_and_the_context_that_a_line_is_about() {
         }
     }
 
-    let (session, dist) = (Session::new(|_| ()), llama_sampler_init_dist(1));
+    let (session, dist) = (small_session(), llama_sampler_init_dist(1));
     session.run(&text(0, 0..1));
     let call_back = || unsafe {
         llama_sampler_reset(dist);
