@@ -18,7 +18,7 @@ struct llama_rs_memory_estimate {
     size_t mapped;
     // The KV cache and recurrent states.
     size_t cache;
-    // Buffers for a pass, and a row of logits for each sequence.
+    // Buffers for a ubatch, and a row of logits for each sequence.
     size_t compute;
     // The vocabulary and the library itself.
     size_t other;

@@ -246,7 +246,7 @@ enum llama_model_meta_key {
     LLAMA_MODEL_META_KEY_SAMPLING_MIROSTAT_ETA = 11,
 };
 
-// How a model pairs the dimensions that it rotates by position.
+// How RoPE pairs the dimensions that it rotates.
 enum llama_rope_type {
     LLAMA_ROPE_TYPE_NONE = -1,
     // Neighbours.
@@ -318,10 +318,10 @@ struct llama_adapter_lora;
 // Input for `llama_process`. It holds copies, and may outlive its context.
 struct llama_batch_ext;
 
-// A model at work: its cache, its threads and the outputs of the latest batch.
+// A model at work: its KV cache, its threads and the outputs of the latest batch.
 struct llama_context;
 
-// The cache of a context.
+// The KV cache and the recurrent states of a context.
 struct llama_memory_i;
 
 // A model's weights, vocabulary and metadata. Any number of threads and contexts may use it at once.
@@ -494,7 +494,7 @@ struct llama_context_params {
     bool no_perf;
     // No effect.
     bool op_offload;
-    // Let layers with a sliding window keep every token, instead of the last window and micro-batch.
+    // Let SWA layers keep every token, instead of the last window and ubatch.
     bool swa_full;
     // Let any sequence use all `n_ctx` cells, instead of giving each an equal part.
     bool kv_unified;
@@ -662,7 +662,7 @@ struct llama_opt_params {
 // The older name of `LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY`.
 #define LLAMA_STATE_SEQ_FLAGS_SWA_ONLY 1
 
-// Only the sliding window and the recurrent state, if the model has any. Restoring them cuts the sequence off
+// Only the SWA cache and the recurrent state, if the model has any. Restoring them cuts the sequence off
 // where they were saved.
 #define LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY 1
 
@@ -868,7 +868,7 @@ LLAMA_API uint32_t llama_n_ctx_seq(const struct llama_context *ctx);
 // The capacity of a `llama_batch_ext`.
 LLAMA_API uint32_t llama_n_batch(const struct llama_context *ctx);
 
-// The number of tokens that are computed together.
+// The most tokens that are computed together, as one ubatch.
 LLAMA_API uint32_t llama_n_ubatch(const struct llama_context *ctx);
 
 // The number of sequences.
@@ -1046,15 +1046,15 @@ void llama_memory_seq_add(llama_memory_t mem,
 // cannot be divided.
 LLAMA_API void llama_memory_seq_div(llama_memory_t mem, llama_seq_id seq_id, llama_pos p0, llama_pos p1, int d);
 
-// The lowest position in a sequence, or with a sliding window the lowest that the memory has kept or can bring
+// The lowest position in a sequence, or with SWA the lowest that the memory has kept or can bring
 // back. -1 if the sequence is empty or there is none such.
 LLAMA_API llama_pos llama_memory_seq_pos_min(llama_memory_t mem, llama_seq_id seq_id);
 
 // The highest position in a sequence, or -1 if it is empty or there is no such sequence.
 LLAMA_API llama_pos llama_memory_seq_pos_max(llama_memory_t mem, llama_seq_id seq_id);
 
-// Whether `llama_memory_seq_add` and `llama_memory_seq_div` are fit for use. False for NULL, and for a sliding
-// window without `swa_full`: a move may then make the next batch compute the whole sequence again.
+// Whether `llama_memory_seq_add` and `llama_memory_seq_div` are fit for use. False for NULL, and for SWA
+// without `swa_full`: a move may then make the next batch compute the whole sequence again.
 LLAMA_API bool llama_memory_can_shift(llama_memory_t mem);
 
 // Makes a model from metadata. `set_tensor_data` is asked for each weight and bias, and for any other tensor that
@@ -1178,21 +1178,21 @@ LLAMA_API uint64_t llama_model_n_params(const struct llama_model *model);
 // Whether `llama_decode` runs the model, as it does every one that can be loaded.
 LLAMA_API bool llama_model_has_decoder(const struct llama_model *model);
 
-// The size of the sliding attention window, or 0. llama.cpp's own programs are told 1, so that its server reuses
+// The width of the SWA window, or 0. llama.cpp's own programs are told 1, so that its server reuses
 // shorter prefixes too.
 LLAMA_API int32_t llama_model_n_swa(const struct llama_model *model);
 
 // Whether the model has both recurrent and attention layers.
 LLAMA_API bool llama_model_is_hybrid(const struct llama_model *model);
 
+// Whether the model keeps a state of fixed size in place of a cache.
+LLAMA_API bool llama_model_is_recurrent(const struct llama_model *model);
+
 // Whether `llama_encode` must run before `llama_decode`.
 LLAMA_API bool llama_model_has_encoder(const struct llama_model *model);
 
 // The token that an encoder-decoder model starts its answer with, or LLAMA_TOKEN_NULL.
 LLAMA_API llama_token llama_model_decoder_start_token(const struct llama_model *model);
-
-// Whether the model keeps a state of fixed size in place of a cache.
-LLAMA_API bool llama_model_is_recurrent(const struct llama_model *model);
 
 // Whether the model generates by diffusion.
 LLAMA_API bool llama_model_is_diffusion(const struct llama_model *model);

@@ -80,7 +80,7 @@ void bridge_free(struct llama_context * ctx) {
     llama_free(ctx);
 }
 
-// A warm-up pass ran every expert in order to page it in. Here loading decides what is resident.
+// A warm-up batch ran every expert in order to page it in. Here loading decides what is resident.
 void bridge_set_warmup(struct llama_context * ctx, bool warmup) {
     (void) ctx, (void) warmup;
 }

@@ -18,7 +18,7 @@ use super::pointers::{UserData, borrow, hand_over, release, slice};
 use crate::context::{AbortCallback, Batch, Context, Controls, Lendable, Perf, Threads};
 use crate::error::Result;
 
-/// A model at work: its cache, its threads and the outputs of the latest batch.
+/// A model at work: its KV cache, its threads and the outputs of the latest batch.
 pub struct llama_context {
     pub context: Context,
     /// Only ever handed back: the context has its own hold on the weights.
@@ -137,7 +137,7 @@ pub unsafe extern "C-unwind" fn llama_n_batch(ctx: *const llama_context) -> u32 
     unsafe { ask(ctx, |context| context.sizes().n_batch as u32) }
 }
 
-/// The number of tokens that are computed together.
+/// The most tokens that are computed together, as one ubatch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_n_ubatch(ctx: *const llama_context) -> u32 {
     // SAFETY: the caller's contract.

@@ -144,7 +144,7 @@ pub struct llama_context_params {
     pub no_perf: bool,
     /// No effect.
     pub op_offload: bool,
-    /// Let layers with a sliding window keep every token, instead of the last window and micro-batch.
+    /// Let SWA layers keep every token, instead of the last window and ubatch.
     pub swa_full: bool,
     /// Let any sequence use all `n_ctx` cells, instead of giving each an equal part.
     pub kv_unified: bool,

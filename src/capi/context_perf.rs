@@ -1,7 +1,7 @@
 //! A context's performance counters.
 
 use super::context::{llama_context, set};
-use crate::context::Work;
+use crate::context::BatchTotals;
 use crate::os::clock::micros;
 
 /// Times are in milliseconds. Those of batches stay 0 if the context was made with `no_perf`.
@@ -38,7 +38,7 @@ pub unsafe extern "C-unwind" fn llama_perf_context(ctx: *const llama_context) ->
         return Default::default();
     };
     // Callers divide by the counts.
-    let tokens = |work: Work| work.tokens.clamp(1, i32::MAX as usize) as i32;
+    let tokens = |work: BatchTotals| work.tokens.clamp(1, i32::MAX as usize) as i32;
     llama_perf_context_data {
         t_start_ms: millis(perf.start),
         t_load_ms: millis(perf.load),

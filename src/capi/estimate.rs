@@ -22,7 +22,7 @@ pub struct llama_rs_memory_estimate {
     pub mapped: usize,
     /// The KV cache and recurrent states.
     pub cache: usize,
-    /// Buffers for a pass, and a row of logits for each sequence.
+    /// Buffers for a ubatch, and a row of logits for each sequence.
     pub compute: usize,
     /// The vocabulary and the library itself.
     pub other: usize,

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::ggml::{ggml_backend_sched_eval_callback, ggml_tensor};
 use super::guard::call_host;
-use super::host_ggml::{Product, show_product};
+use super::host_ggml::{MatMulNode, show_product};
 use crate::backend::cpu::Buffer;
 use crate::backend::{Observed, Stack};
 use crate::context::ObserverCallback;
@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::kernels::LANES;
 use crate::model::Model;
 
-type Callback = unsafe extern "C-unwind" fn(*mut ggml_tensor, bool, *mut c_void) -> bool;
+type EvalCallback = unsafe extern "C-unwind" fn(*mut ggml_tensor, bool, *mut c_void) -> bool;
 
 /// The callback and its data must stay valid for as long as the result lives.
 pub(super) unsafe fn observer(
@@ -54,7 +54,12 @@ fn matrices(stack: Stack) -> usize {
     }
 }
 
-unsafe fn show(observed: Observed, memory: &mut Buffer, callback: Callback, data: *mut c_void) -> Result<()> {
+unsafe fn show(
+    observed: Observed,
+    memory: &mut Buffer,
+    callback: EvalCallback,
+    data: *mut c_void,
+) -> Result<()> {
     let Observed { tensor, rows, width, stride, stack } = observed;
     let n_rows = rows.len().div_ceil(stride);
     let (heads, ids, n_used) = match stack {
@@ -74,7 +79,7 @@ unsafe fn show(observed: Observed, memory: &mut Buffer, callback: Callback, data
     }
     memory[ids_start..].as_mut_bytes().copy_from_slice(ids.as_bytes());
 
-    let product = Product {
+    let product = MatMulNode {
         name: tensor,
         width,
         tokens,

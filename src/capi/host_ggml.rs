@@ -125,7 +125,7 @@ pub unsafe fn lend_tensor(
 }
 
 /// Rows of floats times a tensor of weights.
-pub struct Product<'a> {
+pub struct MatMulNode<'a> {
     pub name: &'a str,
     pub width: usize,
     pub tokens: usize,
@@ -139,11 +139,11 @@ pub struct Product<'a> {
 ///
 /// `memory` must start with the rows, on a cache line, and hold the ids.
 pub unsafe fn show_product(
-    product: &Product,
+    product: &MatMulNode,
     memory: &mut [u8],
     visit: impl FnOnce(*mut ggml_tensor),
 ) -> Result<()> {
-    let Product { width, tokens, matrices, ids, .. } = *product;
+    let MatMulNode { width, tokens, matrices, ids, .. } = *product;
     let (name, start) = (c_string(product.name.as_bytes()), memory.as_mut_ptr());
     // SAFETY: the context has room for four tensors, each lies within `memory`, and none outlives this call.
     unsafe {

@@ -12,18 +12,18 @@ use crate::log::{self, Level};
 use crate::os::global::Global;
 use crate::os::stderr;
 
-type Callback = unsafe extern "C-unwind" fn(i32, *const c_char, *mut c_void);
+type LogCallback = unsafe extern "C-unwind" fn(i32, *const c_char, *mut c_void);
 
 #[derive(Clone, Copy)]
-struct Logger {
-    callback: Callback,
+struct HostLogger {
+    callback: LogCallback,
     data: UserData,
 }
 
-static LOGGER: Global<Logger> =
-    Global::new(Logger { callback: to_stderr, data: UserData::new(std::ptr::null_mut()) });
+static LOGGER: Global<HostLogger> =
+    Global::new(HostLogger { callback: to_stderr, data: UserData::new(std::ptr::null_mut()) });
 
-fn logger() -> Logger {
+fn logger() -> HostLogger {
     LOGGER.with(|logger| *logger)
 }
 
@@ -34,16 +34,16 @@ unsafe extern "C-unwind" fn to_stderr(_level: i32, text: *const c_char, _data: *
     }
 }
 
-type Lines = Vec<(Level, String)>;
+type DeferredLines = Vec<(Level, String)>;
 
 thread_local! {
     /// Has no destructor, which would keep `dlclose` from unmapping the library.
-    static DEFERRED: ManuallyDrop<RefCell<Option<Lines>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    static DEFERRED: ManuallyDrop<RefCell<Option<DeferredLines>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 /// Runs short `work` that a callback must not interrupt, and only then sends the lines that it logged.
 pub(super) fn defer_log<T>(work: impl FnOnce() -> T) -> T {
-    struct Flush(Option<Lines>);
+    struct Flush(Option<DeferredLines>);
     impl Drop for Flush {
         fn drop(&mut self) {
             let lines = DEFERRED.with(|lines| lines.replace(self.0.take()));
@@ -56,11 +56,11 @@ pub(super) fn defer_log<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn to_callback(level: Level, text: &str) {
-    let defer = |lines: &mut Lines| lines.push((level, text.to_owned()));
+    let defer = |lines: &mut DeferredLines| lines.push((level, text.to_owned()));
     if DEFERRED.with(|lines| lines.borrow_mut().as_mut().map(defer)).is_some() {
         return;
     }
-    let (Logger { callback, data }, text) = (logger(), c_string(text.as_bytes()));
+    let (HostLogger { callback, data }, text) = (logger(), c_string(text.as_bytes()));
     // SAFETY: the host set this callback together with this data.
     call_host(|| unsafe { callback(level as i32, text.as_ptr(), data.get()) });
 }
@@ -70,9 +70,9 @@ fn to_callback(level: Level, text: &str) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_log_set(log_callback: ggml_log_callback, user_data: *mut c_void) {
     // The host's ggml may outlive this library, so it never gets the address of our default.
-    let custom = log_callback.filter(|&callback| !std::ptr::fn_addr_eq(callback, to_stderr as Callback));
+    let custom = log_callback.filter(|&callback| !std::ptr::fn_addr_eq(callback, to_stderr as LogCallback));
     LOGGER.with(|logger| {
-        *logger = Logger { callback: custom.unwrap_or(to_stderr), data: UserData::new(user_data) }
+        *logger = HostLogger { callback: custom.unwrap_or(to_stderr), data: UserData::new(user_data) }
     });
     log::set_sink(custom.and(Some(to_callback)));
     // SAFETY: the caller's contract.
@@ -85,7 +85,7 @@ pub unsafe extern "C-unwind" fn llama_log_get(
     log_callback: *mut ggml_log_callback,
     user_data: *mut *mut c_void,
 ) {
-    let Logger { callback, data } = logger();
+    let HostLogger { callback, data } = logger();
     // SAFETY: each pointer is null or a place for the answer.
     unsafe {
         if !log_callback.is_null() {

@@ -13,7 +13,7 @@ use super::types::{llama_pos, llama_seq_id};
 use crate::error::Result;
 use crate::memory::{ALL_POSITIONS, Memory, Movement};
 
-/// The cache of a context.
+/// The KV cache and the recurrent states of a context.
 // It points to a `Memory`, which is only ever borrowed shared.
 pub struct llama_memory_i(());
 
@@ -123,7 +123,7 @@ pub unsafe extern "C-unwind" fn llama_memory_seq_div(
     }
 }
 
-/// The lowest position in a sequence, or with a sliding window the lowest that the memory has kept or can bring
+/// The lowest position in a sequence, or with SWA the lowest that the memory has kept or can bring
 /// back. -1 if the sequence is empty or there is none such.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_memory_seq_pos_min(
@@ -151,8 +151,8 @@ pub unsafe extern "C-unwind" fn llama_memory_seq_pos_max(
     unsafe { with_memory(mem, -1, -1, |memory| Ok(memory.highest_position(seq_id)?.unwrap_or(-1))) }
 }
 
-/// Whether `llama_memory_seq_add` and `llama_memory_seq_div` are fit for use. False for NULL, and for a sliding
-/// window without `swa_full`: a move may then make the next batch compute the whole sequence again.
+/// Whether `llama_memory_seq_add` and `llama_memory_seq_div` are fit for use. False for NULL, and for SWA
+/// without `swa_full`: a move may then make the next batch compute the whole sequence again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_memory_can_shift(mem: llama_memory_t) -> bool {
     // SAFETY: the caller's contract.

@@ -29,7 +29,7 @@ pub type llama_state_seq_flags = u32;
 pub const LLAMA_STATE_SEQ_FLAGS_NONE: llama_state_seq_flags = 0;
 /// The older name of `LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY`.
 pub const LLAMA_STATE_SEQ_FLAGS_SWA_ONLY: llama_state_seq_flags = 1;
-/// Only the sliding window and the recurrent state, if the model has any. Restoring them cuts the sequence off
+/// Only the SWA cache and the recurrent state, if the model has any. Restoring them cuts the sequence off
 /// where they were saved.
 pub const LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: llama_state_seq_flags = 1;
 /// No effect: the buffer holds all of the state.

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use super::host_ggml::find;
 use crate::os::stderr;
 
-type Logger = unsafe extern "C" fn() -> *mut c_void;
+type CommonLogMain = unsafe extern "C" fn() -> *mut c_void;
 
-fn logger() -> Option<Logger> {
+fn logger() -> Option<CommonLogMain> {
     // SAFETY: this is `common_log_main()`, as its mangled name says.
     unsafe { find(c"_Z15common_log_mainv") }.ok()
 }
 
-/// How much of a sliding window is moved from `llama_model_n_swa` into `llama_memory_seq_pos_min`.
+/// How much of the SWA window is moved from `llama_model_n_swa` into `llama_memory_seq_pos_min`.
 ///
 /// llama-server adds the two to learn where a sequence can go on, but never reuses a prefix that is shorter than the
 /// first. So a stock program is told of a window of one token, which starts as much later.

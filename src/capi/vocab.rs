@@ -11,7 +11,7 @@ use super::pointers::borrow;
 use super::types::{LLAMA_TOKEN_NULL, llama_token};
 use crate::error::Result;
 use crate::grammar::IndexedVocab;
-use crate::vocab::{Kind, Specials, Vocab};
+use crate::vocab::{Specials, Vocab, VocabKind};
 
 /// A model's tokens and its tokenizer. It lives as long as the model, and any thread may use it.
 pub struct llama_vocab(pub(super) IndexedVocab);
@@ -96,16 +96,16 @@ unsafe fn special(vocab: *const llama_vocab, role: fn(&Specials) -> Option<i32>)
 pub unsafe extern "C-unwind" fn llama_vocab_type(vocab: *const llama_vocab) -> CEnum<llama_vocab_type> {
     use llama_vocab_type::*;
     // SAFETY: the caller's contract.
-    CEnum::from(match unsafe { with_vocab(vocab, Kind::None, |vocab| Ok(vocab.kind())) } {
-        Kind::None => LLAMA_VOCAB_TYPE_NONE,
-        Kind::SentencePiece => LLAMA_VOCAB_TYPE_SPM,
-        Kind::Bpe => LLAMA_VOCAB_TYPE_BPE,
-        Kind::WordPiece => LLAMA_VOCAB_TYPE_WPM,
-        Kind::Unigram => LLAMA_VOCAB_TYPE_UGM,
-        Kind::Rwkv => LLAMA_VOCAB_TYPE_RWKV,
-        Kind::Plamo2 => LLAMA_VOCAB_TYPE_PLAMO2,
-        Kind::Plamo3 => LLAMA_VOCAB_TYPE_PLAMO3,
-        Kind::Test => LLAMA_VOCAB_TYPE_TEST,
+    CEnum::from(match unsafe { with_vocab(vocab, VocabKind::None, |vocab| Ok(vocab.kind())) } {
+        VocabKind::None => LLAMA_VOCAB_TYPE_NONE,
+        VocabKind::SentencePiece => LLAMA_VOCAB_TYPE_SPM,
+        VocabKind::Bpe => LLAMA_VOCAB_TYPE_BPE,
+        VocabKind::WordPiece => LLAMA_VOCAB_TYPE_WPM,
+        VocabKind::Unigram => LLAMA_VOCAB_TYPE_UGM,
+        VocabKind::Rwkv => LLAMA_VOCAB_TYPE_RWKV,
+        VocabKind::Plamo2 => LLAMA_VOCAB_TYPE_PLAMO2,
+        VocabKind::Plamo3 => LLAMA_VOCAB_TYPE_PLAMO3,
+        VocabKind::Test => LLAMA_VOCAB_TYPE_TEST,
     })
 }
 

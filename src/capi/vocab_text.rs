@@ -7,7 +7,7 @@ use super::pointers::{count, slice, slice_mut};
 use super::types::llama_token;
 use super::vocab::{check_token, llama_vocab, with_vocab};
 use crate::error::Result;
-use crate::vocab::{Kind, MAX_TEXT_LEN, Vocab};
+use crate::vocab::{MAX_TEXT_LEN, Vocab, VocabKind};
 
 /// The answer to a buffer that is too small.
 fn needs(len: usize) -> i32 {
@@ -47,7 +47,7 @@ pub unsafe extern "C-unwind" fn llama_tokenize(
         return i32::MIN;
     }
     let body = |vocab: &Vocab| {
-        ensure!(vocab.kind() != Kind::None, "this model has no tokenizer");
+        ensure!(vocab.kind() != VocabKind::None, "this model has no tokenizer");
         // SAFETY: the caller's contract.
         let text = unsafe { slice(text.cast(), count(text_len, "text_len")?, "text") }?;
         let found = vocab.tokenize(text, add_special, parse_special);

@@ -4,7 +4,7 @@ use super::Template;
 use super::templates::*;
 
 /// The first rule of which the source has every marker decides.
-type Rules = &'static [(&'static [&'static str], &'static Template)];
+type DetectionRules = &'static [(&'static [&'static str], &'static Template)];
 
 pub fn from_source(source: &[u8]) -> Option<&'static Template> {
     let has = |marker: &&str| memchr::memmem::find(source, marker.as_bytes()).is_some();
@@ -18,12 +18,13 @@ pub fn from_source(source: &[u8]) -> Option<&'static Template> {
     rules.iter().find(|(markers, _)| markers.iter().all(has)).map(|&(_, template)| template)
 }
 
-const LIKE_CHATML: Rules = &[(&["<|im_sep|>"], &PHI4), (&["<end_of_utterance>"], &SMOLVLM), (&[], &CHATML)];
+const LIKE_CHATML: DetectionRules =
+    &[(&["<|im_sep|>"], &PHI4), (&["<end_of_utterance>"], &SMOLVLM), (&[], &CHATML)];
 
 const MISTRAL_SYSTEM: &str = "' [INST] ' + system_message";
 const MISTRAL_TOOLS: &str = "[AVAILABLE_TOOLS]";
 
-const LIKE_LLAMA2: Rules = &[
+const LIKE_LLAMA2: DetectionRules = &[
     (&["[SYSTEM_PROMPT]"], &MISTRAL_V7),
     (&[MISTRAL_SYSTEM], &MISTRAL_V1),
     (&[MISTRAL_TOOLS, " [INST]"], &MISTRAL_V1),
@@ -35,7 +36,7 @@ const LIKE_LLAMA2: Rules = &[
     (&[], &LLAMA2),
 ];
 
-const OTHERS: Rules = &[
+const OTHERS: DetectionRules = &[
     (&["<|assistant|>", "<|end|>"], &PHI3),
     (&["[gMASK]<sop>"], &CHATGLM4),
     (&["<|assistant|>", "<|user|>", "<|tool_declare|>"], &EXAONE_MOE),

@@ -24,7 +24,7 @@ use engine::{Engine, Request};
 pub use estimate::Estimate;
 pub use lendable::Lendable;
 pub use options::{Mode, Options, Sizes, Threads};
-pub use perf::{Perf, Work};
+pub use perf::{BatchTotals, Perf};
 use seal::Provenance;
 pub use state::{FileKind, StateExtent, StateFile};
 pub use ubatch::ObserverCallback;

@@ -3,7 +3,7 @@
 use crate::os::clock::micros;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
+pub struct BatchTotals {
     pub tokens: usize,
     pub micros: i64,
 }
@@ -18,9 +18,9 @@ pub struct Perf {
     /// How long the model took to load. Mapped weights arrive with the first batch, so that counts once it has run.
     pub load: i64,
     /// In batches of several tokens.
-    pub prompt: Work,
+    pub prompt: BatchTotals,
     /// In batches of one token.
-    pub generation: Work,
+    pub generation: BatchTotals,
 }
 
 impl Perf {
@@ -40,6 +40,11 @@ impl Perf {
     }
 
     pub fn reset(&mut self) {
-        *self = Self { start: micros(), prompt: Work::default(), generation: Work::default(), ..*self };
+        *self = Self {
+            start: micros(),
+            prompt: BatchTotals::default(),
+            generation: BatchTotals::default(),
+            ..*self
+        };
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::closure::{Budget, Closure, Expectation, Frame, NO_CALLERS, Stacks};
+use super::closure::{Budget, Closure, Expectation, NO_CALLERS, ParserStacks, StackFrame};
 use super::parse::Terminal;
 use super::ranges::{RangeSet, Reading};
-use super::rules::{Rules, START};
+use super::rules::{CompiledRules, START};
 use super::token_set::TokenSet;
 use super::utf8::Partial;
 use crate::error::Result;
@@ -39,8 +39,8 @@ struct Memo {
 }
 
 pub struct Automaton {
-    rules: Arc<Rules>,
-    stacks: Stacks,
+    rules: Arc<CompiledRules>,
+    stacks: ParserStacks,
     states: IndexMap<Box<[Expectation]>, Memo, RandomState>,
     budget: Budget,
     bytes: usize,
@@ -48,10 +48,10 @@ pub struct Automaton {
 }
 
 impl Automaton {
-    pub fn new(rules: Arc<Rules>) -> Self {
+    pub fn new(rules: Arc<CompiledRules>) -> Self {
         Self {
             rules,
-            stacks: Stacks::from_iter([Box::default()]),
+            stacks: ParserStacks::from_iter([Box::default()]),
             states: IndexMap::from_iter([Default::default()]),
             budget: Budget::FULL,
             bytes: 0,
@@ -59,7 +59,7 @@ impl Automaton {
         }
     }
 
-    pub fn rules(&self) -> &Rules {
+    pub fn rules(&self) -> &CompiledRules {
         &self.rules
     }
 
@@ -68,7 +68,7 @@ impl Automaton {
     }
 
     pub fn start(&mut self) -> Result<StateId> {
-        self.close(vec![Frame { place: START, callers: NO_CALLERS, count: 0 }])
+        self.close(vec![StackFrame { place: START, callers: NO_CALLERS, count: 0 }])
     }
 
     fn expectations(&self, state: StateId) -> &[Expectation] {
@@ -186,7 +186,7 @@ impl Automaton {
         Ok(())
     }
 
-    fn close(&mut self, reached: Vec<Frame>) -> Result<StateId> {
+    fn close(&mut self, reached: Vec<StackFrame>) -> Result<StateId> {
         if reached.is_empty() {
             return Ok(DEAD);
         }
@@ -227,8 +227,10 @@ impl Automaton {
         // Lists keep their order, so whatever was sorted stays sorted.
         let mut fresh = Self::new(Arc::clone(&self.rules));
         let mut new_ids = vec![NO_CALLERS; self.stacks.len()];
-        let moved =
-            |frame: Frame, new_ids: &[u32]| Frame { callers: new_ids[frame.callers as usize], ..frame };
+        let moved = |frame: StackFrame, new_ids: &[u32]| StackFrame {
+            callers: new_ids[frame.callers as usize],
+            ..frame
+        };
         for (index, list) in self.stacks.iter().enumerate().filter(|&(index, _)| is_live[index]) {
             let list = list.iter().map(|&frame| moved(frame, &new_ids)).collect();
             new_ids[index] = fresh.stacks.insert_full(list).0 as u32;

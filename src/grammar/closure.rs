@@ -10,23 +10,23 @@ use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use super::parse::{Symbol, Terminal, UNBOUNDED};
-use super::rules::{Place, RETURN, Rules, Step};
+use super::parse::{GrammarSymbol, Terminal, UNBOUNDED};
+use super::rules::{CompiledRules, RETURN, RuleStep, StepIndex};
 use crate::error::Result;
 use crate::os::grow::ensure_room;
 
-/// An index into [`Stacks`].
+/// An index into [`ParserStacks`].
 pub type CallersId = u32;
 
 /// Lists of the frames that go on when a rule returns. Each refers only to lists before it.
-pub type Stacks = IndexSet<Box<[Frame]>, RandomState>;
+pub type ParserStacks = IndexSet<Box<[StackFrame]>, RandomState>;
 
-/// The empty list, which every [`Stacks`] starts with.
+/// The empty list, which every [`ParserStacks`] starts with.
 pub const NO_CALLERS: CallersId = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Frame {
-    pub place: Place,
+pub struct StackFrame {
+    pub place: StepIndex,
     pub callers: CallersId,
     /// How often the element at `place` has matched.
     pub count: u32,
@@ -35,7 +35,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expectation {
     pub terminal: Terminal,
-    pub then: Frame,
+    pub then: StackFrame,
 }
 
 /// The work that one call may still do. Each unit stores a few bytes at most, so this bounds memory too.
@@ -59,21 +59,21 @@ impl Budget {
 }
 
 pub struct Closure<'a> {
-    rules: &'a Rules,
-    stacks: &'a mut Stacks,
+    rules: &'a CompiledRules,
+    stacks: &'a mut ParserStacks,
     budget: &'a mut Budget,
     expected: Vec<Expectation>,
     /// Rules to enter, each with a frame to return to. The highest comes out first, when all its callers are in.
-    calls: BinaryHeap<(u32, Frame)>,
+    calls: BinaryHeap<(u32, StackFrame)>,
 }
 
 impl<'a> Closure<'a> {
-    pub fn new(rules: &'a Rules, stacks: &'a mut Stacks, budget: &'a mut Budget) -> Self {
+    pub fn new(rules: &'a CompiledRules, stacks: &'a mut ParserStacks, budget: &'a mut Budget) -> Self {
         Self { rules, stacks, budget, expected: Vec::new(), calls: BinaryHeap::new() }
     }
 
     /// The result is sorted and holds nothing twice.
-    pub fn of(mut self, reached: Vec<Frame>) -> Result<Vec<Expectation>> {
+    pub fn of(mut self, reached: Vec<StackFrame>) -> Result<Vec<Expectation>> {
         self.resume(reached)?;
         while let Some(&(rule, _)) = self.calls.peek() {
             let callers = self.gather_callers(rule)?;
@@ -87,7 +87,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Follows rules that have read something onward, and back into their callers where they can end.
-    fn resume(&mut self, mut frames: Vec<Frame>) -> Result<()> {
+    fn resume(&mut self, mut frames: Vec<StackFrame>) -> Result<()> {
         let mut seen = HashSet::default();
         while let Some(frame) = frames.pop() {
             self.budget.spend(1)?;
@@ -106,7 +106,7 @@ impl<'a> Closure<'a> {
     /// Starts a rule's alternatives. If one is empty, the callers have already stepped over the rule.
     fn enter(&mut self, rule: u32, callers: CallersId) -> Result<()> {
         for &place in &self.rules.alternatives[rule as usize] {
-            let mut next = Some(Frame { place, callers, count: 0 });
+            let mut next = Some(StackFrame { place, callers, count: 0 });
             while let Some(frame) = next.filter(|frame| frame.place != RETURN) {
                 self.budget.spend(1)?;
                 next = self.expect(frame);
@@ -120,18 +120,18 @@ impl<'a> Closure<'a> {
     }
 
     /// Notes what the frame's element needs, and returns the frame after it if it has matched often enough.
-    fn expect(&mut self, frame: Frame) -> Option<Frame> {
-        let Step { element, next } = self.rules.steps[frame.place as usize];
-        let past = Frame { place: next, count: 0, ..frame };
+    fn expect(&mut self, frame: StackFrame) -> Option<StackFrame> {
+        let RuleStep { element, next } = self.rules.steps[frame.place as usize];
+        let past = StackFrame { place: next, count: 0, ..frame };
         let then = match element.max {
             // Counting stops at the minimum, or the states would never repeat.
-            UNBOUNDED => Frame { count: element.min.min(frame.count + 1), ..frame },
-            max if frame.count + 1 < max => Frame { count: frame.count + 1, ..frame },
+            UNBOUNDED => StackFrame { count: element.min.min(frame.count + 1), ..frame },
+            max if frame.count + 1 < max => StackFrame { count: frame.count + 1, ..frame },
             _ => past,
         };
         match element.symbol {
-            Symbol::Terminal(terminal) => self.expected.push(Expectation { terminal, then }),
-            Symbol::Rule(rule) => self.calls.push((rule, then)),
+            GrammarSymbol::Terminal(terminal) => self.expected.push(Expectation { terminal, then }),
+            GrammarSymbol::Rule(rule) => self.calls.push((rule, then)),
         }
         (frame.count >= element.min).then_some(past)
     }
@@ -145,7 +145,7 @@ impl<'a> Closure<'a> {
         direct.dedup();
 
         // A caller with nothing left to do is replaced by its own callers, so right recursion needs no stack.
-        if let [Frame { place: RETURN, callers, .. }] = direct[..] {
+        if let [StackFrame { place: RETURN, callers, .. }] = direct[..] {
             return Ok(callers);
         }
         let mut callers = Vec::new();
@@ -164,7 +164,7 @@ impl<'a> Closure<'a> {
 }
 
 /// Merges two frames, in sorted order, if they differ only in a count and one can do all that the other can.
-fn absorb(rules: &Rules, kept: &mut Frame, later: Frame) -> bool {
+fn absorb(rules: &CompiledRules, kept: &mut StackFrame, later: StackFrame) -> bool {
     if (kept.place, kept.callers) != (later.place, later.callers) {
         return false;
     }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Position;
+use super::GrammarPosition;
 use super::automaton::{Automaton, DEAD, StateId};
 use super::ranges::Reading;
 use super::token_set::TokenSet;
-use super::trie::{PLAIN, ROOT, Trie};
+use super::trie::{PLAIN, ROOT, TokenTrie};
 use super::utf8::{self, Partial};
 use crate::error::Result;
 use crate::os::grow::Grow;
@@ -15,11 +15,11 @@ use crate::vocab::Vocab;
 /// Where a token leads, read both as text and by its id; `None` if nowhere.
 pub fn after_token(
     automaton: &mut Automaton,
-    from: Position,
+    from: GrammarPosition,
     token: i32,
     piece: &[u8],
     reading: Reading,
-) -> Result<Option<Position>> {
+) -> Result<Option<GrammarPosition>> {
     let mut characters = Vec::with_capacity(piece.len());
     let Some(partial) = utf8::decode(from.partial, piece, &mut characters) else { return Ok(None) };
 
@@ -35,10 +35,10 @@ pub fn after_token(
     }
     let by_id = automaton.step_by_id(from.state, token.cast_unsigned())?;
     let state = automaton.union(as_text, by_id);
-    Ok((state != DEAD).then_some(Position { state, partial }))
+    Ok((state != DEAD).then_some(GrammarPosition { state, partial }))
 }
 
-pub fn allows(automaton: &mut Automaton, vocab: &Vocab, at: Position, token: i32) -> Result<bool> {
+pub fn allows(automaton: &mut Automaton, vocab: &Vocab, at: GrammarPosition, token: i32) -> Result<bool> {
     if vocab.is_eog(token) {
         return Ok(automaton.is_final(at.state));
     }
@@ -46,7 +46,12 @@ pub fn allows(automaton: &mut Automaton, vocab: &Vocab, at: Position, token: i32
     Ok(!utf8::is_blank(piece) && after_token(automaton, at, token, piece, Reading::Cautious)?.is_some())
 }
 
-pub fn mask(automaton: &mut Automaton, vocab: &Vocab, trie: &Trie, at: Position) -> Result<Arc<TokenSet>> {
+pub fn mask(
+    automaton: &mut Automaton,
+    vocab: &Vocab,
+    trie: &TokenTrie,
+    at: GrammarPosition,
+) -> Result<Arc<TokenSet>> {
     let is_between_characters = at.partial == Partial::NONE;
     if is_between_characters && let Some(known) = automaton.known_mask(at.state) {
         return Ok(known);
@@ -75,7 +80,7 @@ pub fn mask(automaton: &mut Automaton, vocab: &Vocab, trie: &Trie, at: Position)
     Ok(allowed)
 }
 
-fn add_by_id(automaton: &Automaton, trie: &Trie, state: StateId, allowed: &mut TokenSet) {
+fn add_by_id(automaton: &Automaton, trie: &TokenTrie, state: StateId, allowed: &mut TokenSet) {
     for literal in automaton.token_literals(state) {
         if literal.is_negated() {
             let mut others = trie.members.clone();
@@ -89,7 +94,12 @@ fn add_by_id(automaton: &Automaton, trie: &Trie, state: StateId, allowed: &mut T
 }
 
 /// Walks the trie, leaving out branches that the grammar refuses and those that it takes in bulk.
-fn add_by_text(automaton: &mut Automaton, trie: &Trie, state: StateId, allowed: &mut TokenSet) -> Result<()> {
+fn add_by_text(
+    automaton: &mut Automaton,
+    trie: &TokenTrie,
+    state: StateId,
+    allowed: &mut TokenSet,
+) -> Result<()> {
     let (covered, plain) = trie.plain_tokens(plain_run(automaton, state)?);
     allowed.add(plain);
 

@@ -31,14 +31,14 @@ use crate::error::{Result, Within};
 use crate::vocab::Vocab;
 use automaton::{Automaton, StateId};
 use ranges::Reading;
-use rules::Rules;
-use trie::Trie;
-use trigger::Watch;
+use rules::CompiledRules;
+use trie::TokenTrie;
+use trigger::TriggerWatch;
 use utf8::Partial;
 
 /// How far the text has come.
 #[derive(Clone, Copy)]
-struct Position {
+struct GrammarPosition {
     state: StateId,
     /// The start of a character that the last token left unfinished.
     partial: Partial,
@@ -48,13 +48,13 @@ struct Position {
 #[derive(Clone)]
 pub struct Grammar {
     vocab: Arc<Vocab>,
-    trie: Arc<Trie>,
+    trie: Arc<TokenTrie>,
     automaton: Arc<Mutex<Automaton>>,
     start: StateId,
-    position: Position,
+    position: GrammarPosition,
     triggers: Option<Arc<Triggers>>,
     /// Present while a lazy grammar waits for a trigger.
-    watch: Option<Watch>,
+    watch: Option<TriggerWatch>,
 }
 
 impl Grammar {
@@ -66,7 +66,7 @@ impl Grammar {
         triggers: Option<Triggers>,
     ) -> Result<Self> {
         let vocab = &indexed.vocab;
-        let rules = parse::parse(source, vocab).and_then(|syntax| Rules::compile(syntax, root));
+        let rules = parse::parse(source, vocab).and_then(|syntax| CompiledRules::compile(syntax, root));
         let mut automaton = Automaton::new(Arc::new(rules.within(|| "failed to parse grammar")?));
         let start = automaton.start()?;
         let triggers = triggers.map(Arc::new);
@@ -75,15 +75,15 @@ impl Grammar {
             trie: indexed.trie()?,
             automaton: Arc::new(Mutex::new(automaton)),
             start,
-            position: Position { state: start, partial: Partial::NONE },
-            watch: triggers.clone().map(Watch::new),
+            position: GrammarPosition { state: start, partial: Partial::NONE },
+            watch: triggers.clone().map(TriggerWatch::new),
             triggers,
         })
     }
 
     pub fn restart(&mut self) {
-        self.position = Position { state: self.start, partial: Partial::NONE };
-        self.watch = self.triggers.clone().map(Watch::new);
+        self.position = GrammarPosition { state: self.start, partial: Partial::NONE };
+        self.watch = self.triggers.clone().map(TriggerWatch::new);
     }
 
     pub fn allows(&mut self, token: i32) -> Result<bool> {
@@ -152,7 +152,12 @@ fn lock(automaton: &Mutex<Automaton>) -> Result<MutexGuard<'_, Automaton>> {
     Ok(automaton)
 }
 
-fn step(automaton: &mut Automaton, from: Position, token: i32, piece: &[u8]) -> Result<Position> {
+fn step(
+    automaton: &mut Automaton,
+    from: GrammarPosition,
+    token: i32,
+    piece: &[u8],
+) -> Result<GrammarPosition> {
     mask::after_token(automaton, from, token, piece, Reading::Exact)?.ok_or_else(|| {
         invalid!("the grammar forbids token {token} ({:?}) here", String::from_utf8_lossy(piece))
     })

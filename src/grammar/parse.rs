@@ -30,7 +30,7 @@ pub enum Terminal {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Symbol {
+pub enum GrammarSymbol {
     Terminal(Terminal),
     Rule(u32),
 }
@@ -38,18 +38,18 @@ pub enum Symbol {
 /// From `min` to `max` matches of a symbol. `max` is never zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Element {
-    pub symbol: Symbol,
+    pub symbol: GrammarSymbol,
     pub min: u32,
     pub max: u32,
 }
 
 impl Element {
-    pub fn once(symbol: Symbol) -> Self {
+    pub fn once(symbol: GrammarSymbol) -> Self {
         Self { symbol, min: 1, max: 1 }
     }
 }
 
-pub struct Rule<'a> {
+pub struct ParsedRule<'a> {
     /// For a group, the name of the rule that it stands in.
     pub name: &'a [u8],
     /// Empty until the rule is defined.
@@ -58,7 +58,7 @@ pub struct Rule<'a> {
 
 #[derive(Default)]
 pub struct Syntax<'a> {
-    pub rules: Vec<Rule<'a>>,
+    pub rules: Vec<ParsedRule<'a>>,
     pub by_name: IndexMap<&'a [u8], u32>,
     pub sets: IndexSet<RangeSet>,
 }
@@ -91,7 +91,7 @@ struct Body {
 }
 
 impl Body {
-    fn push(&mut self, symbols: impl IntoIterator<Item = Symbol>) {
+    fn push(&mut self, symbols: impl IntoIterator<Item = GrammarSymbol>) {
         self.operand = self.sequence.len();
         self.sequence.extend(symbols.into_iter().map(Element::once));
     }
@@ -199,7 +199,7 @@ impl<'a> Parser<'a, '_> {
     }
 
     /// A string, a class, a token literal or a rule's name, if one comes next.
-    fn operand(&mut self) -> Result<Option<Vec<Symbol>>> {
+    fn operand(&mut self) -> Result<Option<Vec<GrammarSymbol>>> {
         let terminals = if self.scanner.eat("\"") {
             let mut characters = Vec::new();
             while !self.scanner.eat("\"") {
@@ -214,11 +214,11 @@ impl<'a> Parser<'a, '_> {
             vec![self.token_literal()?]
         } else if self.scanner.peek().is_some_and(is_name_byte) {
             let name = self.scanner.name()?;
-            return Ok(Some(vec![Symbol::Rule(self.named_rule(name))]));
+            return Ok(Some(vec![GrammarSymbol::Rule(self.named_rule(name))]));
         } else {
             return Ok(None);
         };
-        Ok(Some(terminals.into_iter().map(Symbol::Terminal).collect()))
+        Ok(Some(terminals.into_iter().map(GrammarSymbol::Terminal).collect()))
     }
 
     /// A class that lists nothing stands for the empty string, negated or not.
@@ -277,13 +277,13 @@ impl<'a> Parser<'a, '_> {
     fn named_rule(&mut self, name: &'a [u8]) -> u32 {
         let Syntax { rules, by_name, .. } = &mut self.syntax;
         *by_name.entry(name).or_insert_with(|| {
-            rules.push(Rule { name, alternatives: Vec::new() });
+            rules.push(ParsedRule { name, alternatives: Vec::new() });
             rules.len() as u32 - 1
         })
     }
 
-    fn unnamed_rule(&mut self, alternatives: Vec<Vec<Element>>) -> Symbol {
-        self.syntax.rules.push(Rule { name: self.rule_name, alternatives });
-        Symbol::Rule(self.syntax.rules.len() as u32 - 1)
+    fn unnamed_rule(&mut self, alternatives: Vec<Vec<Element>>) -> GrammarSymbol {
+        self.syntax.rules.push(ParsedRule { name: self.rule_name, alternatives });
+        GrammarSymbol::Rule(self.syntax.rules.len() as u32 - 1)
     }
 }

@@ -19,7 +19,7 @@ const MAX_SOURCE_BYTES: usize = 64 << 10;
 const MAX_NESTING: usize = 24;
 const MAX_AUTOMATON_BYTES: usize = 2 << 20;
 
-pub struct Pattern {
+pub struct TriggerPattern {
     /// Tells when searching is worth it. A pattern that looks around or back has none.
     pub scout: Option<Scout>,
     /// Without a scout, what every match starts with. If there is any, `regex` matches only at the start of a text.
@@ -27,7 +27,7 @@ pub struct Pattern {
     regex: Regex,
 }
 
-impl Pattern {
+impl TriggerPattern {
     /// A pattern from `^` to `$` must match the whole text, also if it has alternatives in between.
     pub fn new(source: &[u8]) -> Result<Self> {
         let len = source.len();

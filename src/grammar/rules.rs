@@ -3,35 +3,35 @@
 use std::collections::BTreeSet;
 
 use super::graph;
-use super::parse::{Element, Rule, Symbol, Syntax, Terminal};
+use super::parse::{Element, GrammarSymbol, ParsedRule, Syntax, Terminal};
 use super::ranges::RangeSet;
 use crate::error::Result;
 
-/// An index into [`Rules::steps`], or [`RETURN`].
-pub type Place = u32;
+/// An index into [`CompiledRules::steps`], or [`RETURN`].
+pub type StepIndex = u32;
 
 /// The end of any alternative.
-pub const RETURN: Place = u32::MAX;
+pub const RETURN: StepIndex = u32::MAX;
 /// The root rule, followed by the end of the text.
-pub const START: Place = 0;
+pub const START: StepIndex = 0;
 
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct RuleStep {
     /// Its `min` is zero if its symbol can match nothing, so only matches that read something are ever counted.
     pub element: Element,
-    pub next: Place,
+    pub next: StepIndex,
 }
 
-pub struct Rules {
-    pub steps: Vec<Step>,
+pub struct CompiledRules {
+    pub steps: Vec<RuleStep>,
     /// Where each rule's alternatives start. A rule has a higher number than any other that it can start with.
-    pub alternatives: Vec<Vec<Place>>,
+    pub alternatives: Vec<Vec<StepIndex>>,
     pub sets: Vec<RangeSet>,
     /// Tokens that a literal lists match only such literals, never as text.
     pub named_tokens: RangeSet,
 }
 
-impl Rules {
+impl CompiledRules {
     pub fn compile(syntax: Syntax, root: &[u8]) -> Result<Self> {
         let named_tokens = check_symbols(&syntax)?;
         let Syntax { mut rules, by_name, sets } = syntax;
@@ -39,7 +39,7 @@ impl Rules {
         let root = *defined.ok_or_else(|| invalid!("there is no rule '{}'", root.escape_ascii()))?;
         let nullable = nullable_rules(&rules);
         let relax = |element: &mut Element| {
-            if matches!(element.symbol, Symbol::Rule(rule) if nullable[rule as usize]) {
+            if matches!(element.symbol, GrammarSymbol::Rule(rule) if nullable[rule as usize]) {
                 element.min = 0;
             }
         };
@@ -52,7 +52,8 @@ impl Rules {
             sets: sets.into_iter().collect(),
             named_tokens,
         };
-        let mut whole_text = [Symbol::Rule(root), Symbol::Terminal(Terminal::EndOfText)].map(Element::once);
+        let mut whole_text =
+            [GrammarSymbol::Rule(root), GrammarSymbol::Terminal(Terminal::EndOfText)].map(Element::once);
         relax(&mut whole_text[0]);
         compiled.append(&whole_text, &numbers);
         for (rule, &number) in rules.iter().zip(&numbers) {
@@ -64,14 +65,14 @@ impl Rules {
         Ok(compiled)
     }
 
-    fn append(&mut self, sequence: &[Element], numbers: &[u32]) -> Place {
-        let start = self.steps.len() as Place;
+    fn append(&mut self, sequence: &[Element], numbers: &[u32]) -> StepIndex {
+        let start = self.steps.len() as StepIndex;
         for (index, mut element) in sequence.iter().copied().enumerate() {
-            if let Symbol::Rule(rule) = &mut element.symbol {
+            if let GrammarSymbol::Rule(rule) = &mut element.symbol {
                 *rule = numbers[*rule as usize];
             }
-            let next = if index + 1 == sequence.len() { RETURN } else { start + index as Place + 1 };
-            self.steps.push(Step { element, next });
+            let next = if index + 1 == sequence.len() { RETURN } else { start + index as StepIndex + 1 };
+            self.steps.push(RuleStep { element, next });
         }
         start
     }
@@ -85,10 +86,10 @@ impl Rules {
 fn check_symbols(syntax: &Syntax) -> Result<RangeSet> {
     let mut literals = BTreeSet::new();
     for element in syntax.rules.iter().flat_map(|rule| &rule.alternatives).flatten() {
-        if let Symbol::Rule(rule) = element.symbol {
-            let Rule { name, alternatives } = &syntax.rules[rule as usize];
+        if let GrammarSymbol::Rule(rule) = element.symbol {
+            let ParsedRule { name, alternatives } = &syntax.rules[rule as usize];
             ensure!(!alternatives.is_empty(), "rule '{}' is used but not defined", name.escape_ascii());
-        } else if let Symbol::Terminal(Terminal::Tokens(set)) = element.symbol {
+        } else if let GrammarSymbol::Terminal(Terminal::Tokens(set)) = element.symbol {
             literals.insert(set as usize);
         }
     }
@@ -97,7 +98,7 @@ fn check_symbols(syntax: &Syntax) -> Result<RangeSet> {
 }
 
 /// Which rules can match the empty string.
-fn nullable_rules(rules: &[Rule]) -> Vec<bool> {
+fn nullable_rules(rules: &[ParsedRule]) -> Vec<bool> {
     // For each alternative, its rule and how many of its required elements are not known to be nullable.
     let mut alternatives = Vec::new();
     let mut required_by = vec![Vec::new(); rules.len()];
@@ -107,7 +108,7 @@ fn nullable_rules(rules: &[Rule]) -> Vec<bool> {
             let mut required = 0;
             for element in sequence.iter().filter(|element| element.min > 0) {
                 required += 1;
-                if let Symbol::Rule(callee) = element.symbol {
+                if let GrammarSymbol::Rule(callee) = element.symbol {
                     required_by[callee as usize].push(alternatives.len());
                 }
             }
@@ -137,11 +138,11 @@ struct OpeningCall {
     is_last: bool,
 }
 
-fn opening_calls(rule: &Rule) -> impl Iterator<Item = OpeningCall> {
+fn opening_calls(rule: &ParsedRule) -> impl Iterator<Item = OpeningCall> {
     rule.alternatives.iter().flat_map(|sequence| {
         let optional = sequence.iter().take_while(|element| element.min == 0).count();
         sequence.iter().take(optional + 1).enumerate().filter_map(|(index, element)| {
-            let Symbol::Rule(callee) = element.symbol else { return None };
+            let GrammarSymbol::Rule(callee) = element.symbol else { return None };
             Some(OpeningCall {
                 callee,
                 is_first: index == 0,
@@ -155,7 +156,7 @@ fn opening_calls(rule: &Rule) -> impl Iterator<Item = OpeningCall> {
 ///
 /// One kind of cycle is no left recursion, and upstream takes it: `list ::= maybe-space list | "x"`, where every
 /// call ends its alternative. The rules on such a cycle all match the same texts, so they get one number.
-fn number_rules(rules: &[Rule]) -> Result<Vec<u32>> {
+fn number_rules(rules: &[ParsedRule]) -> Result<Vec<u32>> {
     let components = |counts: fn(&OpeningCall) -> bool| {
         let callees = |rule| opening_calls(rule).filter(counts).map(|call| call.callee).collect();
         graph::components(&rules.iter().map(callees).collect::<Vec<_>>())

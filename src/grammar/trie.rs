@@ -38,7 +38,7 @@ pub struct Ending {
 }
 
 /// Nodes are numbered breadth first, so a node's children lie together, in the order of their characters.
-pub struct Trie {
+pub struct TokenTrie {
     /// The character that leads to each node.
     pub characters: Vec<u32>,
     /// For each node, the length of the longest token through it, if all of those are plain.
@@ -57,7 +57,7 @@ pub struct Trie {
 /// A vocabulary, and the trie that all grammars on it share once the first has built it.
 pub struct IndexedVocab {
     pub vocab: Arc<Vocab>,
-    trie: Global<Option<Arc<Trie>>>,
+    trie: Global<Option<Arc<TokenTrie>>>,
 }
 
 impl IndexedVocab {
@@ -65,12 +65,12 @@ impl IndexedVocab {
         Self { vocab, trie: Global::new(None) }
     }
 
-    pub(super) fn trie(&self) -> Result<Arc<Trie>> {
+    pub(super) fn trie(&self) -> Result<Arc<TokenTrie>> {
         // Threads that come together each build one, so that a forked child waits for none of them.
         if let Some(kept) = self.trie.with(|kept| kept.clone()) {
             return Ok(kept);
         }
-        let trie = Arc::new(Trie::build(&self.vocab)?);
+        let trie = Arc::new(TokenTrie::build(&self.vocab)?);
         self.trie.with(|kept| *kept = Some(Arc::clone(&trie)));
         Ok(trie)
     }
@@ -86,7 +86,7 @@ struct Word {
     plain_length: u8,
 }
 
-impl Trie {
+impl TokenTrie {
     pub fn children(&self, node: usize) -> Range<usize> {
         self.first_child[node] as usize..self.first_child[node + 1] as usize
     }

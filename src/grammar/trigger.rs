@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::pattern::Pattern;
+use super::pattern::TriggerPattern;
 use super::scout::Scout;
 use crate::error::{Result, Within};
 use crate::os::grow::{Grow, try_collect};
@@ -11,7 +11,7 @@ use crate::os::grow::{Grow, try_collect};
 const MAX_PATTERNS: usize = 4096;
 
 pub struct Triggers {
-    patterns: Vec<Pattern>,
+    patterns: Vec<TriggerPattern>,
     tokens: Vec<i32>,
 }
 
@@ -20,7 +20,7 @@ impl Triggers {
         let count = patterns.len();
         ensure!(count <= MAX_PATTERNS, "there are {count} trigger patterns, and the limit is {MAX_PATTERNS}");
         let compile = |(index, pattern): (usize, &&[u8])| {
-            Pattern::new(pattern).within(|| format!("trigger pattern {index}"))
+            TriggerPattern::new(pattern).within(|| format!("trigger pattern {index}"))
         };
         Ok(Self {
             patterns: patterns.iter().enumerate().map(compile).collect::<Result<_>>()?,
@@ -34,9 +34,9 @@ pub type Replay = Vec<(i32, Vec<u8>)>;
 
 /// The text so far, while no trigger has fired.
 #[derive(Clone)]
-pub struct Watch {
+pub struct TriggerWatch {
     triggers: Arc<Triggers>,
-    /// One character for each byte, as [`Pattern`] needs it.
+    /// One character for each byte, as [`TriggerPattern`] needs it.
     text: String,
     /// Each token and where its text starts.
     tokens: Vec<(i32, usize)>,
@@ -47,7 +47,7 @@ pub struct Watch {
     earlier_scouts: Vec<Option<Scout>>,
 }
 
-impl Watch {
+impl TriggerWatch {
     pub fn new(triggers: Arc<Triggers>) -> Self {
         let sightings = vec![Vec::new(); triggers.patterns.len()];
         let scouts = triggers.patterns.iter().map(|pattern| pattern.scout.clone()).collect();

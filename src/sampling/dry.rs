@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::candidates::SparseEdit;
 use super::history::History;
-use super::{Candidates, Idle, PURPOSE, Row, RowOutcome, Sampler};
+use super::{Candidates, Idle, LogitRow, PURPOSE, RowOutcome, Sampler};
 use crate::error::{Error, Result};
 use crate::vocab::Vocab;
 
@@ -24,13 +24,13 @@ pub struct DryOptions {
     /// Shorter repetitions go free.
     pub allowed_length: i32,
     /// How many of the latest tokens count.
-    pub window: usize,
+    pub last_n: usize,
 }
 
 /// `breakers` scans the vocabulary, so it is called only if the options turn the sampler on.
 pub fn dry(options: DryOptions, breakers: impl FnOnce() -> Result<Breakers>) -> Result<Box<dyn Sampler>> {
-    if options.multiplier != 0.0 && options.base >= 1.0 && options.window > 0 {
-        Ok(Box::new(Dry { options, breakers: Arc::new(breakers()?), history: History::new(options.window) }))
+    if options.multiplier != 0.0 && options.base >= 1.0 && options.last_n > 0 {
+        Ok(Box::new(Dry { options, breakers: Arc::new(breakers()?), history: History::new(options.last_n) }))
     } else {
         Ok(Box::new(Idle(c"?dry")))
     }
@@ -183,7 +183,7 @@ impl Sampler for Dry {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         self.penalize(row);
         Ok(RowOutcome::Whole)
     }

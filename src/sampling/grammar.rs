@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Candidates, Idle, Row, RowOutcome, Sampler};
+use super::{Candidates, Idle, LogitRow, RowOutcome, Sampler};
 use crate::error::Result;
 use crate::grammar::Grammar;
 
@@ -45,7 +45,7 @@ impl Sampler for Grammar {
             .inspect_err(|_| candidates.items.iter_mut().for_each(|item| item.logit = f32::NEG_INFINITY))
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         if let Some(mask) = self.mask()? {
             mask.fill_absent(row.logits_mut(), f32::NEG_INFINITY);
         }

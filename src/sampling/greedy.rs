@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Candidate, Candidates, Row, RowOutcome, Sampler, rank};
+use super::{Candidate, Candidates, LogitRow, RowOutcome, Sampler, rank};
 use crate::error::Result;
 
 pub fn greedy() -> Box<dyn Sampler> {
@@ -23,7 +23,7 @@ impl Sampler for Greedy {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         if !row.is_last_sampler || row.logits().is_empty() {
             return Ok(RowOutcome::Declined);
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::candidates::SparseEdit;
-use super::{Candidates, Idle, Row, RowOutcome, Sampler};
+use super::{Candidates, Idle, LogitRow, RowOutcome, Sampler};
 use crate::error::Result;
 
 pub fn logit_bias(biases: Vec<(i32, f32)>) -> Box<dyn Sampler> {
@@ -35,7 +35,7 @@ impl Sampler for LogitBias {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         let logits = row.logits_mut();
         for &(token, bias) in self.0.iter() {
             if let Some(logit) = usize::try_from(token).ok().and_then(|index| logits.get_mut(index)) {

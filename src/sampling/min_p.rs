@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::rank::{self, Scored};
-use super::{Candidate, Candidates, Idle, PURPOSE, Row, RowOutcome, Sampler};
+use super::{Candidate, Candidates, Idle, LogitRow, PURPOSE, RowOutcome, Sampler};
 use crate::error::Result;
 use crate::os::grow::Grow;
 
@@ -56,7 +56,7 @@ impl Sampler for MinP {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         Ok(match self.filter(row.logits())? {
             Some(kept) => RowOutcome::Narrowed { kept, selected: None, sorted: false },
             None => RowOutcome::Declined,

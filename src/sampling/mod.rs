@@ -41,7 +41,7 @@ pub use logit_bias::logit_bias;
 pub use min_p::min_p;
 pub use mirostat::{mirostat, mirostat_v2};
 pub use penalties::{PenaltyOptions, penalties};
-pub use row::{Row, RowBuffers, RowOutcome};
+pub use row::{LogitRow, RowBuffers, RowOutcome};
 pub use temperature::{dynamic_temperature, temperature};
 pub use top_k::top_k;
 pub use top_n_sigma::top_n_sigma;
@@ -60,7 +60,7 @@ pub trait Sampler: Send + Duplicate + 'static {
     fn apply(&mut self, candidates: &mut Candidates) -> Result<()>;
 
     /// Has the effect of [`Self::apply`] on the whole vocabulary without listing it as candidates first.
-    fn apply_to_row(&mut self, _row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, _row: &mut LogitRow) -> Result<RowOutcome> {
         Ok(RowOutcome::Declined)
     }
 
@@ -102,7 +102,7 @@ impl Sampler for Idle {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, _: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, _: &mut LogitRow) -> Result<RowOutcome> {
         Ok(RowOutcome::Whole)
     }
 }

@@ -7,13 +7,13 @@ use foldhash::HashMap;
 
 use super::candidates::SparseEdit;
 use super::history::History;
-use super::{Candidates, Idle, Row, RowOutcome, Sampler};
+use super::{Candidates, Idle, LogitRow, RowOutcome, Sampler};
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
 pub struct PenaltyOptions {
     /// How many of the latest tokens count.
-    pub window: usize,
+    pub last_n: usize,
     /// A factor by which the logit falls.
     pub repeat: f32,
     /// Subtracted for each occurrence.
@@ -23,11 +23,11 @@ pub struct PenaltyOptions {
 }
 
 pub fn penalties(options: PenaltyOptions) -> Box<dyn Sampler> {
-    let PenaltyOptions { window, repeat, frequency, presence } = options;
-    if window == 0 || (repeat == 1.0 && frequency == 0.0 && presence == 0.0) {
+    let PenaltyOptions { last_n, repeat, frequency, presence } = options;
+    if last_n == 0 || (repeat == 1.0 && frequency == 0.0 && presence == 0.0) {
         return Box::new(Idle(c"?penalties"));
     }
-    Box::new(Penalties { options, history: History::new(window), counts: HashMap::default() })
+    Box::new(Penalties { options, history: History::new(last_n), counts: HashMap::default() })
 }
 
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl Sampler for Penalties {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         self.penalize(row);
         Ok(RowOutcome::Whole)
     }

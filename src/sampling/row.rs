@@ -15,7 +15,7 @@ pub struct RowBuffers {
     listed: Vec<Candidate>,
 }
 
-pub struct Row<'a> {
+pub struct LogitRow<'a> {
     /// The model's logits, until a sampler changes one.
     original: Option<&'a [f32]>,
     buffers: &'a mut RowBuffers,
@@ -32,7 +32,7 @@ pub enum RowOutcome {
     Narrowed { kept: Vec<Candidate>, selected: Option<usize>, sorted: bool },
 }
 
-impl<'a> Row<'a> {
+impl<'a> LogitRow<'a> {
     pub fn new(logits: &'a [f32], buffers: &'a mut RowBuffers) -> Result<Self> {
         // Only addresses, unless a sampler changes a logit.
         buffers.edited.clear();
@@ -66,7 +66,7 @@ impl<'a> Row<'a> {
     }
 }
 
-impl SparseEdit for Row<'_> {
+impl SparseEdit for LogitRow<'_> {
     fn edit<V: Copy>(&mut self, edits: &HashMap<i32, V>, change: impl Fn(f32, V) -> f32) {
         for (&token, &value) in edits {
             if let Some(logit) = usize::try_from(token).ok().and_then(|at| self.logits_mut().get_mut(at)) {

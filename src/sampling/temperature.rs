@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Candidates, Idle, Row, RowOutcome, Sampler, rank};
+use super::{Candidates, Idle, LogitRow, RowOutcome, Sampler, rank};
 use crate::error::Result;
 
 /// At zero or below, only the highest logit stays possible.
@@ -47,7 +47,7 @@ impl Sampler for Fixed {
         Ok(())
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         if self.value <= 0.0 {
             return Ok(RowOutcome::Declined);
         }

@@ -33,7 +33,7 @@ fn noise(len: u32) -> Vec<f32> {
 fn dry_with(breaker: &[i32]) -> Box<dyn Sampler> {
     let mut breakers = Breakers::default();
     breakers.add(breaker[0], &breaker[1..]).unwrap();
-    dry(DryOptions { multiplier: 1.0, base: 2.0, allowed_length: 2, window: 64 }, || Ok(breakers)).unwrap()
+    dry(DryOptions { multiplier: 1.0, base: 2.0, allowed_length: 2, last_n: 64 }, || Ok(breakers)).unwrap()
 }
 
 fn choosers() -> Vec<Box<dyn Sampler>> {
@@ -60,7 +60,7 @@ fn filters() -> Vec<Box<dyn Sampler>> {
         dynamic_temperature(1.0, 0.5, 1.0),
         xtc(1.0, 0.1, 1, Some(1)),
         top_n_sigma(1.0),
-        penalties(PenaltyOptions { window: 8, repeat: 1.5, frequency: 0.5, presence: 0.25 }),
+        penalties(PenaltyOptions { last_n: 8, repeat: 1.5, frequency: 0.5, presence: 0.25 }),
         logit_bias(vec![(1, 2.0), (1, 1.0), (-1, 1.0), (1 << 20, 1.0)]),
         dry_with(&[99]),
     ]
@@ -85,7 +85,7 @@ fn logits_change_as_the_definitions_say() {
     assert_eq!(logits_after(temperature(0.5), &[], &[1.0, -2.0]), [2.0, -4.0]);
     assert_eq!(logits_after(temperature(0.0), &[], &[1.0, 3.0, 3.0]), [IMPOSSIBLE, 3.0, IMPOSSIBLE]);
     assert_eq!(logits_after(top_n_sigma(1.5), &[], &[0.0, 4.0, 3.0]), [IMPOSSIBLE, 4.0, 3.0]);
-    let options = PenaltyOptions { window: 3, repeat: 2.0, frequency: 1.0, presence: 0.5 };
+    let options = PenaltyOptions { last_n: 3, repeat: 2.0, frequency: 1.0, presence: 0.5 };
     assert_eq!(logits_after(penalties(options), &[2, 0, 1, 0], &[8.0, -1.0, 1.0]), [1.5, -3.5, 1.0]);
 }
 
@@ -134,7 +134,7 @@ fn working_on_the_row_equals_working_on_the_list() {
     let mut handled = 0;
     for mut sampler in filters() {
         [5, 6, 7, 5, 6, -1, 1 << 20, 5, 6].into_iter().for_each(|token| sampler.accept(token).unwrap());
-        let mut row = Row::new(&logits, &mut buffers).unwrap();
+        let mut row = LogitRow::new(&logits, &mut buffers).unwrap();
         let outcome = sampler.apply_to_row(&mut row).unwrap();
         if !matches!(outcome, RowOutcome::Declined) {
             handled += 1;

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Candidates, Idle, Row, RowOutcome, Sampler, rank};
+use super::{Candidates, Idle, LogitRow, RowOutcome, Sampler, rank};
 use crate::error::Result;
 
 /// Zero turns it off.
@@ -22,7 +22,7 @@ impl Sampler for TopK {
         candidates.keep_best(self.0)
     }
 
-    fn apply_to_row(&mut self, row: &mut Row) -> Result<RowOutcome> {
+    fn apply_to_row(&mut self, row: &mut LogitRow) -> Result<RowOutcome> {
         Ok(RowOutcome::Narrowed { kept: rank::best(row.logits(), self.0)?, selected: None, sorted: true })
     }
 }

@@ -3,9 +3,9 @@
 use memchr::memmem::Finder;
 
 use super::bytes::{self, SPACE_MARK};
-use super::settings::{Kind, Prefix, Settings};
+use super::settings::{Prefix, VocabKind, VocabSettings};
 use super::split::names::Habits;
-use super::tokens::{Attributes, Tokens};
+use super::tokens::{Attributes, VocabTokens};
 use super::{VOCABULARY, Vocab, unicode};
 use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
@@ -19,9 +19,9 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    pub fn new(settings: &Settings, tokens: &Tokens) -> Result<Self> {
+    pub fn new(settings: &VocabSettings, tokens: &VocabTokens) -> Result<Self> {
         let space_mark = Finder::new(SPACE_MARK);
-        let marks_spaces = settings.kind != Kind::Bpe || settings.pre.has(Habits::MARKS_SPACES);
+        let marks_spaces = settings.kind != VocabKind::Bpe || settings.pre.has(Habits::MARKS_SPACES);
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
         starts.make_room(tokens.len(), VOCABULARY)?;
         // No piece is longer than its token's text, but those for tests.
@@ -29,13 +29,13 @@ impl Pieces {
         for (id, text) in tokens.iter() {
             let is = |attributes| tokens.attributes(id).intersects(attributes);
             match settings.kind {
-                Kind::Test => bytes.try_append(format!("{id:x}").as_bytes(), VOCABULARY)?,
-                Kind::Rwkv => bytes::unescape_into(text, &mut bytes),
-                Kind::Plamo2 | Kind::Plamo3 => match bytes::parse_byte_name(text) {
+                VocabKind::Test => bytes.try_append(format!("{id:x}").as_bytes(), VOCABULARY)?,
+                VocabKind::Rwkv => bytes::unescape_into(text, &mut bytes),
+                VocabKind::Plamo2 | VocabKind::Plamo3 => match bytes::parse_byte_name(text) {
                     Some(byte) if is(Attributes::BYTE) => bytes.push(byte),
                     _ => bytes.extend_from_slice(text),
                 },
-                Kind::WordPiece if is(Attributes::USER_DEFINED) => {
+                VocabKind::WordPiece if is(Attributes::USER_DEFINED) => {
                     bytes::replace_into(text, &space_mark, b" ", &mut bytes)?
                 }
                 _ if is(Attributes::NAMED) => bytes.extend_from_slice(text),
@@ -128,12 +128,12 @@ impl Vocab {
             (was_opened, tokens) = (rest.len() < tokens.len(), rest.strip_suffix(closing).unwrap_or(rest));
         }
         let is_shown = |&token: &i32| special || !self.is_hidden(token);
-        let Settings { prefix, has_pipeline, kind, .. } = self.settings;
+        let VocabSettings { prefix, has_pipeline, kind, .. } = self.settings;
         let prefixed = match kind {
             _ if prefix == Prefix::Never => None,
-            _ if has_pipeline || kind == Kind::Bpe => tokens.iter().position(is_shown),
+            _ if has_pipeline || kind == VocabKind::Bpe => tokens.iter().position(is_shown),
             // With llama.cpp's own files, its callers expect the space to stay after BOS.
-            Kind::WordPiece => None,
+            VocabKind::WordPiece => None,
             _ => (!was_opened).then_some(0),
         };
         let strip = move |index| usize::from(prefixed == Some(index));

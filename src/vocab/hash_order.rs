@@ -5,7 +5,7 @@
 //! reproduces the order of that map in libstdc++: buckets by how late they got their first key, and within a
 //! bucket the latest key first.
 
-use super::tokens::Tokens;
+use super::tokens::VocabTokens;
 
 /// libstdc++'s bucket counts, over the sizes that real vocabularies have.
 #[rustfmt::skip]
@@ -19,7 +19,7 @@ const BUCKET_COUNTS: &[u64] = &[
     324503, 351061, 379787, 410857, 444487, 480881, 520241, 562841,
 ];
 
-pub fn first(candidates: &[i32], tokens: &Tokens) -> Option<i32> {
+pub fn first(candidates: &[i32], tokens: &VocabTokens) -> Option<i32> {
     if candidates.len() < 2 {
         return candidates.first().copied();
     }

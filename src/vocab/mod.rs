@@ -18,11 +18,11 @@ mod trie;
 mod unicode;
 
 pub use encode::pipeline::{Description, keys as pipeline_keys};
-pub use settings::Kind;
+pub use settings::VocabKind;
 pub use special::Specials;
 pub use split::names::all as pre_tokenizers;
 pub use split::regexes;
-pub(crate) use table::{Table, make_room_in, table_for};
+pub(crate) use table::{VocabMap, make_room_in, table_for};
 pub use tokens::Attributes;
 
 use std::ffi::CStr;
@@ -32,10 +32,10 @@ use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
 use detokenize::Pieces;
 use encode::Encoder;
-use encode::pipeline::Pipeline;
+use encode::pipeline::TokenizerPipeline;
 use partition::{Fragment, Partitioner};
-use settings::Settings;
-use tokens::Tokens;
+use settings::VocabSettings;
+use tokens::VocabTokens;
 
 /// The longest text that [`Vocab::tokenize`] takes. Escaped, it must still have 32-bit offsets.
 pub const MAX_TEXT_LEN: usize = 1 << 29;
@@ -61,8 +61,8 @@ const VOCABULARY: &str = "the vocabulary";
 pub struct Vocab {
     /// A model without a tokenizer has a size, but no `tokens`.
     len: usize,
-    settings: Settings,
-    tokens: Tokens,
+    settings: VocabSettings,
+    tokens: VocabTokens,
     pieces: Pieces,
     specials: Specials,
     /// What `add_special` puts before a text, and after it.
@@ -77,13 +77,13 @@ pub struct Vocab {
 
 impl Vocab {
     pub fn load(metadata: &Metadata) -> Result<Self> {
-        let settings = Settings::read(metadata)?;
-        if settings.kind == Kind::None {
+        let settings = VocabSettings::read(metadata)?;
+        if settings.kind == VocabKind::None {
             let architecture: &str = metadata.get("general.architecture")?.unwrap_or_default();
             let len = metadata.get(&format!("{architecture}.vocab_size"))?.unwrap_or(0);
             return Ok(Self { len: checked_len(len)?, ..Self::default() });
         }
-        let mut vocab = Self { tokens: Tokens::read(metadata)?, settings, ..Self::default() };
+        let mut vocab = Self { tokens: VocabTokens::read(metadata)?, settings, ..Self::default() };
         match metadata.get(pipeline_keys::DESCRIPTION)? {
             Some(text) => vocab
                 .load_pipeline(Description::parse(text).within(|| pipeline_keys::DESCRIPTION)?, metadata)?,
@@ -113,7 +113,7 @@ impl Vocab {
         self.opening = self.tokens_among(&description.opening)?;
         self.closing = self.tokens_among(&description.closing)?;
         let ends = self.tokens_among(&description.ends)?;
-        let (pipeline, partitioner) = Pipeline::load(description, metadata, &mut self.tokens)?;
+        let (pipeline, partitioner) = TokenizerPipeline::load(description, metadata, &mut self.tokens)?;
         (self.encoder, self.partitioner) = (Encoder::Pipeline(pipeline.into()), partitioner);
         self.load_roles(metadata)?;
         // Programs expect some token, also of a tokenizer that drops newlines.
@@ -135,9 +135,11 @@ impl Vocab {
     fn frame_with_roles(&mut self) {
         let Specials { bos, eos, sep, .. } = self.specials;
         let sides = match self.kind() {
-            Kind::Rwkv | Kind::Test => [(false, None, ""); 2],
+            VocabKind::Rwkv | VocabKind::Test => [(false, None, ""); 2],
             // Old files of BERT say nothing of its frame, or deny it.
-            Kind::WordPiece if !self.settings.has_pipeline => [(true, bos, "BOS"), (true, sep, "separator")],
+            VocabKind::WordPiece if !self.settings.has_pipeline => {
+                [(true, bos, "BOS"), (true, sep, "separator")]
+            }
             _ => [(self.adds_bos(), bos, "BOS"), (self.adds_eos(), eos, "EOS")],
         };
         for (side, (wanted, token, name)) in [&mut self.opening, &mut self.closing].into_iter().zip(sides) {
@@ -166,7 +168,7 @@ impl Vocab {
         usize::try_from(token).is_ok_and(|index| index < self.len)
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> VocabKind {
         self.settings.kind
     }
 

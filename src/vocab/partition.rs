@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::tokens::{Attributes, Tokens};
-use super::trie::Trie;
+use super::tokens::{Attributes, VocabTokens};
+use super::trie::ByteTrie;
 use super::unicode::{first_char, last_char};
 use crate::error::Result;
 
@@ -16,14 +16,14 @@ pub enum Fragment {
 
 #[derive(Default)]
 pub struct Partitioner {
-    names: Trie,
+    names: ByteTrie,
     /// The bytes with which a name begins, as a bit set.
     initials: [u64; 4],
 }
 
 impl Partitioner {
     pub fn new<'a>(names: impl Iterator<Item = (i32, &'a [u8])>) -> Result<Self> {
-        let names = Trie::new(names)?;
+        let names = ByteTrie::new(names)?;
         let mut initials = [0; 4];
         for byte in (0..=255).filter(|&byte| names.walk(&[byte]).next().is_some()) {
             initials[usize::from(byte / 64)] |= 1 << (byte % 64);
@@ -32,7 +32,12 @@ impl Partitioner {
     }
 
     /// Without `parse_special` the names of control tokens stay text.
-    pub fn split(&self, text: &[u8], tokens: &Tokens, parse_special: bool) -> impl Iterator<Item = Fragment> {
+    pub fn split(
+        &self,
+        text: &[u8],
+        tokens: &VocabTokens,
+        parse_special: bool,
+    ) -> impl Iterator<Item = Fragment> {
         let counts = move |(name, token): &(Range<usize>, i32)| {
             let attributes = tokens.attributes(*token);
             let beside = || last_char(&text[..name.start]).into_iter().chain(first_char(&text[name.end..]));

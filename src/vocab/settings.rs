@@ -2,12 +2,12 @@
 
 use super::bytes::SPACE_MARK;
 use super::encode::pipeline::keys;
-use super::split::names::{self, Habits, PreTokenizer};
+use super::split::names::{self, Habits, NamedSplit};
 use crate::error::Result;
 use crate::source::Metadata;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum VocabKind {
     #[default]
     None,
     SentencePiece,
@@ -21,7 +21,7 @@ pub enum Kind {
     Test,
 }
 
-/// The values of `tokenizer.ggml.model` that mean [`Kind::Bpe`].
+/// The values of `tokenizer.ggml.model` that mean [`VocabKind::Bpe`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BpeModel {
     #[default]
@@ -58,10 +58,10 @@ impl Prefix {
 }
 
 #[derive(Default)]
-pub struct Settings {
-    pub kind: Kind,
+pub struct VocabSettings {
+    pub kind: VocabKind,
     pub bpe_model: BpeModel,
-    pub pre: PreTokenizer,
+    pub pre: NamedSplit,
     /// It takes the place of the tokenizer that the usual keys describe.
     pub has_pipeline: bool,
     pub add_bos: bool,
@@ -77,24 +77,24 @@ pub struct Settings {
     pub tag_dna: bool,
 }
 
-impl Settings {
+impl VocabSettings {
     pub fn read(metadata: &Metadata) -> Result<Self> {
         let (kind, bpe_model) = family(metadata.require("tokenizer.ggml.model")?)?;
-        if kind == Kind::None {
+        if kind == VocabKind::None {
             return Ok(Self::default());
         }
         let has_pipeline = metadata.value(keys::DESCRIPTION).is_some();
         let pre = match (kind, bpe_model) {
-            _ if has_pipeline => PreTokenizer::default(),
-            (Kind::Bpe, BpeModel::Gemma4) => names::find("gemma4")?,
-            (Kind::Bpe, _) => names::find(metadata.get("tokenizer.ggml.pre")?.unwrap_or_default())?,
-            _ => PreTokenizer::default(),
+            _ if has_pipeline => NamedSplit::default(),
+            (VocabKind::Bpe, BpeModel::Gemma4) => names::find("gemma4")?,
+            (VocabKind::Bpe, _) => names::find(metadata.get("tokenizer.ggml.pre")?.unwrap_or_default())?,
+            _ => NamedSplit::default(),
         };
         let flag = |name: &str, default: bool| -> Result<bool> {
             Ok(metadata.get(&format!("tokenizer.ggml.{name}"))?.unwrap_or(default))
         };
-        let word_piece = kind == Kind::WordPiece;
-        let sentence_piece = kind == Kind::SentencePiece;
+        let word_piece = kind == VocabKind::WordPiece;
+        let sentence_piece = kind == VocabKind::SentencePiece;
         let lowercase = flag(
             "normalizer.lowercase",
             word_piece || bpe_model == BpeModel::Whitespace && !pre.has(Habits::KEEPS_CASE),
@@ -106,7 +106,7 @@ impl Settings {
             has_pipeline,
             add_bos: pre.has(Habits::NEEDS_BOS)
                 || flag("add_bos_token", sentence_piece || word_piece || pre.has(Habits::ADDS_BOS))?,
-            add_eos: flag("add_eos_token", kind == Kind::Unigram)?,
+            add_eos: flag("add_eos_token", kind == VocabKind::Unigram)?,
             add_sep: flag("add_sep_token", word_piece || pre.has(Habits::ADDS_SEP))?,
             prefix: prefix(metadata, kind, pre)?,
             collapse_spaces: flag("remove_extra_whitespaces", false)?,
@@ -119,27 +119,27 @@ impl Settings {
     }
 }
 
-fn family(model: &str) -> Result<(Kind, BpeModel)> {
+fn family(model: &str) -> Result<(VocabKind, BpeModel)> {
     let plain = |kind| (kind, BpeModel::default());
     Ok(match model {
-        "no_vocab" | "none" => plain(Kind::None),
-        "llama" => plain(Kind::SentencePiece),
-        "bert" => plain(Kind::WordPiece),
-        "t5" => plain(Kind::Unigram),
-        "rwkv" => plain(Kind::Rwkv),
-        "plamo2" => plain(Kind::Plamo2),
-        "plamo3" => plain(Kind::Plamo3),
-        "test" => plain(Kind::Test),
-        "gpt2" => (Kind::Bpe, BpeModel::Gpt2),
-        "gemma4" => (Kind::Bpe, BpeModel::Gemma4),
-        "whitespace" => (Kind::Bpe, BpeModel::Whitespace),
-        "hybriddna" => (Kind::Bpe, BpeModel::HybridDna),
+        "no_vocab" | "none" => plain(VocabKind::None),
+        "llama" => plain(VocabKind::SentencePiece),
+        "bert" => plain(VocabKind::WordPiece),
+        "t5" => plain(VocabKind::Unigram),
+        "rwkv" => plain(VocabKind::Rwkv),
+        "plamo2" => plain(VocabKind::Plamo2),
+        "plamo3" => plain(VocabKind::Plamo3),
+        "test" => plain(VocabKind::Test),
+        "gpt2" => (VocabKind::Bpe, BpeModel::Gpt2),
+        "gemma4" => (VocabKind::Bpe, BpeModel::Gemma4),
+        "whitespace" => (VocabKind::Bpe, BpeModel::Whitespace),
+        "hybriddna" => (VocabKind::Bpe, BpeModel::HybridDna),
         _ => return Err(unsupported!("unknown tokenizer '{model}'")),
     })
 }
 
 /// The scheme is Metaspace's, and says more than SentencePiece's flag.
-fn prefix(metadata: &Metadata, kind: Kind, pre: PreTokenizer) -> Result<Prefix> {
+fn prefix(metadata: &Metadata, kind: VocabKind, pre: NamedSplit) -> Result<Prefix> {
     let scheme = match metadata.get("tokenizer.ggml.metaspace.prepend_scheme")? {
         None => None,
         Some("never") => Some(Prefix::Never),
@@ -149,10 +149,10 @@ fn prefix(metadata: &Metadata, kind: Kind, pre: PreTokenizer) -> Result<Prefix> 
     };
     let flag = metadata.get("tokenizer.ggml.add_space_prefix")?;
     Ok(match kind {
-        Kind::Bpe => scheme.filter(|_| pre.has(Habits::MARKS_SPACES)).unwrap_or_default(),
-        Kind::SentencePiece if flag != Some(false) => scheme.unwrap_or(Prefix::Each),
-        Kind::Unigram if flag == Some(true) => Prefix::Each,
-        Kind::WordPiece => Prefix::Each,
+        VocabKind::Bpe => scheme.filter(|_| pre.has(Habits::MARKS_SPACES)).unwrap_or_default(),
+        VocabKind::SentencePiece if flag != Some(false) => scheme.unwrap_or(Prefix::Each),
+        VocabKind::Unigram if flag == Some(true) => Prefix::Each,
+        VocabKind::WordPiece => Prefix::Each,
         _ => Prefix::Never,
     })
 }

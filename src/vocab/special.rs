@@ -1,8 +1,8 @@
 //! The tokens that have a role. Files often leave roles out, so most are also recognised by name.
 
-use super::settings::{BpeModel, Kind, Settings};
+use super::settings::{BpeModel, VocabKind, VocabSettings};
 use super::split::names::Habits;
-use super::tokens::{Attributes, Tokens};
+use super::tokens::{Attributes, VocabTokens};
 use super::{VOCABULARY, bytes, hash_order};
 use crate::error::Result;
 use crate::os::grow::try_collect;
@@ -47,32 +47,32 @@ const FIM_SEP: &str = "<|file_sep|> <|plamo:file_separator|>";
 /// The markup of the Harmony format, which programs parse out of generated text.
 const HARMONY_MARKUP: &str = "<|channel|> <|message|> <|start|> <|constrain|>";
 
-fn named(tokens: &Tokens, names: &str) -> Vec<i32> {
+fn named(tokens: &VocabTokens, names: &str) -> Vec<i32> {
     names.split_ascii_whitespace().filter_map(|name| tokens.find(name)).collect()
 }
 
 impl Specials {
-    pub(super) fn defaults(settings: &Settings, tokens: &Tokens) -> Self {
+    pub(super) fn defaults(settings: &VocabSettings, tokens: &VocabTokens) -> Self {
         let id = |id| tokens.checked(id);
         let none = Self::default();
         match settings.kind {
-            Kind::SentencePiece => Self { unknown: id(0), bos: id(1), eos: id(2), ..none },
-            Kind::Plamo2 | Kind::Plamo3 => {
+            VocabKind::SentencePiece => Self { unknown: id(0), bos: id(1), eos: id(2), ..none },
+            VocabKind::Plamo2 | VocabKind::Plamo3 => {
                 Self { unknown: id(0), bos: id(1), eos: id(2), pad: id(3), ..none }
             }
-            Kind::Unigram => Self { pad: id(0), eos: id(1), unknown: id(2), ..none },
-            Kind::WordPiece => {
+            VocabKind::Unigram => Self { pad: id(0), eos: id(1), unknown: id(2), ..none },
+            VocabKind::WordPiece => {
                 Self { pad: id(0), unknown: id(100), bos: id(101), sep: id(102), mask: id(103), ..none }
             }
-            Kind::Bpe if settings.bpe_model == BpeModel::Gemma4 => none,
-            Kind::Bpe if settings.pre.has(Habits::LACKS_BOS) => Self { eos: id(11), ..none },
-            Kind::Bpe => Self { bos: id(11), eos: id(11), ..none },
-            Kind::None | Kind::Rwkv | Kind::Test => none,
+            VocabKind::Bpe if settings.bpe_model == BpeModel::Gemma4 => none,
+            VocabKind::Bpe if settings.pre.has(Habits::LACKS_BOS) => Self { eos: id(11), ..none },
+            VocabKind::Bpe => Self { bos: id(11), eos: id(11), ..none },
+            VocabKind::None | VocabKind::Rwkv | VocabKind::Test => none,
         }
     }
 
     /// Takes each role from the file's keys, or else by name, which makes that token a control token.
-    pub(super) fn read(&mut self, metadata: &Metadata, tokens: &mut Tokens) -> Result<()> {
+    pub(super) fn read(&mut self, metadata: &Metadata, tokens: &mut VocabTokens) -> Result<()> {
         let roles: [(_, &[&str], _); _] = [
             (&mut self.bos, &["bos"], ""),
             (&mut self.eos, &["eos"], ""),
@@ -108,7 +108,11 @@ impl Specials {
 }
 
 /// The tokens that end generation. Their attributes are corrected on the way.
-pub fn end_of_generation(specials: &Specials, settings: &Settings, tokens: &mut Tokens) -> Vec<i32> {
+pub fn end_of_generation(
+    specials: &Specials,
+    settings: &VocabSettings,
+    tokens: &mut VocabTokens,
+) -> Vec<i32> {
     let speakers = if settings.pre.has(Habits::ENDS_AT_SPEAKER) { NEXT_SPEAKERS } else { "" };
     let mut ends = [END_OF_TURN, OTHER_ENDS, speakers].map(|names| named(tokens, names)).concat();
     for &id in &ends {
@@ -139,7 +143,7 @@ pub fn end_of_generation(specials: &Specials, settings: &Settings, tokens: &mut 
 }
 
 /// GGUF's usual keys do not tell of tokens that swallow the white space beside them, so those models are known by name.
-pub fn mark_space_eaters(metadata: &Metadata, tokens: &mut Tokens) -> Result<()> {
+pub fn mark_space_eaters(metadata: &Metadata, tokens: &mut VocabTokens) -> Result<()> {
     let mentions = |key, names: &[&str]| -> Result<bool> {
         let value = metadata.get::<&[u8]>(key)?.unwrap_or_default();
         Ok(names

@@ -8,15 +8,15 @@ use super::VOCABULARY;
 use crate::error::{Error, Result};
 use crate::os::grow::ensure_room;
 
-pub type Table<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
+pub type VocabMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// A table that takes `len` entries without growing.
-pub fn table_for<K: Eq + Hash, V>(len: usize) -> Result<Table<K, V>> {
-    let mut table = Table::default();
+pub fn table_for<K: Eq + Hash, V>(len: usize) -> Result<VocabMap<K, V>> {
+    let mut table = VocabMap::default();
     make_room_in(&mut table, len).map(|()| table)
 }
 
-pub fn make_room_in<K: Eq + Hash, V>(table: &mut Table<K, V>, additional: usize) -> Result<()> {
+pub fn make_room_in<K: Eq + Hash, V>(table: &mut VocabMap<K, V>, additional: usize) -> Result<()> {
     match table.len() + additional {
         len if len <= table.capacity() => Ok(()),
         len => reserve::<(K, V)>(len, || table.try_reserve(additional)),

@@ -57,7 +57,7 @@ impl Attributes {
 }
 
 #[derive(Default)]
-pub struct Tokens {
+pub struct VocabTokens {
     /// Every text, each followed by a NUL for C.
     bytes: Vec<u8>,
     spans: Vec<Range<u32>>,
@@ -68,7 +68,7 @@ pub struct Tokens {
     hasher: RandomState,
 }
 
-impl Tokens {
+impl VocabTokens {
     pub fn read(metadata: &Metadata) -> Result<Self> {
         let mut tokens = Self::new(metadata.require("tokenizer.ggml.tokens")?)?;
         let len = tokens.len();

@@ -7,19 +7,19 @@ use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
 
 #[derive(Default)]
-struct Node {
+struct TrieNode {
     children: Range<u32>,
     token: Option<i32>,
 }
 
 /// Nodes in breadth-first order, so that siblings lie together, sorted by the byte that leads to them.
 #[derive(Default)]
-pub struct Trie {
-    nodes: Vec<Node>,
+pub struct ByteTrie {
+    nodes: Vec<TrieNode>,
     labels: Vec<u8>,
 }
 
-impl Trie {
+impl ByteTrie {
     /// Of two entries with one text, the first counts.
     pub fn new<'a>(entries: impl Iterator<Item = (i32, &'a [u8])>) -> Result<Self> {
         let numbered = entries.zip(0_u32..).map(|((token, text), place)| (text, place, token));
@@ -38,7 +38,7 @@ impl Trie {
                 }
                 let (children, token) =
                     (first_child..trie.labels.len() as u32, ending.first().map(|entry| entry.2));
-                trie.nodes.try_push(Node { children, token }, VOCABULARY)?;
+                trie.nodes.try_push(TrieNode { children, token }, VOCABULARY)?;
             }
             depth += 1;
         }
@@ -73,10 +73,10 @@ mod tests {
 
     #[test]
     fn finds_every_prefix() {
-        let trie = Trie::new((0..).zip(["abc", "a", "b", "abcde", "a", ""].map(str::as_bytes))).unwrap();
+        let trie = ByteTrie::new((0..).zip(["abc", "a", "b", "abcde", "a", ""].map(str::as_bytes))).unwrap();
         assert_eq!(trie.prefixes(b"abcdx").collect::<Vec<_>>(), [(1, 1), (0, 3)]);
         assert_eq!(trie.walk(b"abcdx").count(), 4);
         assert_eq!(trie.longest_prefix(b"c"), None);
-        assert_eq!(Trie::default().longest_prefix(b"a"), None);
+        assert_eq!(ByteTrie::default().longest_prefix(b"a"), None);
     }
 }

@@ -13,7 +13,7 @@ use crate::os::once::Once;
 
 /// Unicode's major categories, with all of White_Space moved into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum CharClass {
     Letter,
     Mark,
     Number,
@@ -35,7 +35,7 @@ pub enum Case {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Char {
     pub code: u32,
-    pub class: Class,
+    pub class: CharClass,
     pub case: Case,
 }
 
@@ -60,15 +60,15 @@ impl Char {
         };
         let class = match category {
             UppercaseLetter | TitlecaseLetter | LowercaseLetter | ModifierLetter | OtherLetter => {
-                Class::Letter
+                CharClass::Letter
             }
-            NonspacingMark | SpacingMark | EnclosingMark => Class::Mark,
-            DecimalNumber | LetterNumber | OtherNumber => Class::Number,
+            NonspacingMark | SpacingMark | EnclosingMark => CharClass::Mark,
+            DecimalNumber | LetterNumber | OtherNumber => CharClass::Number,
             ConnectorPunctuation | DashPunctuation | OpenPunctuation | ClosePunctuation
-            | InitialPunctuation | FinalPunctuation | OtherPunctuation => Class::Punctuation,
-            MathSymbol | CurrencySymbol | ModifierSymbol | OtherSymbol => Class::Symbol,
-            _ if scalar.is_some_and(char::is_whitespace) => Class::Space,
-            _ => Class::Other,
+            | InitialPunctuation | FinalPunctuation | OtherPunctuation => CharClass::Punctuation,
+            MathSymbol | CurrencySymbol | ModifierSymbol | OtherSymbol => CharClass::Symbol,
+            _ if scalar.is_some_and(char::is_whitespace) => CharClass::Space,
+            _ => CharClass::Other,
         };
         Self { code, class, case }
     }
@@ -94,11 +94,11 @@ impl Char {
     }
 
     pub fn is_letter(self) -> bool {
-        self.class == Class::Letter
+        self.class == CharClass::Letter
     }
 
     pub fn is_number(self) -> bool {
-        self.class == Class::Number
+        self.class == CharClass::Number
     }
 
     /// `\d`
@@ -115,7 +115,7 @@ impl Char {
     }
 
     pub fn is_space(self) -> bool {
-        self.class == Class::Space
+        self.class == CharClass::Space
     }
 
     /// The first character of the lowercase, which is all of it but for `İ`.
@@ -203,14 +203,14 @@ pub fn lossy(text: &[u8]) -> Result<Cow<'_, str>> {
 
 /// A normalization form.
 #[derive(Clone, Copy)]
-pub enum Form {
+pub enum NormalForm {
     C,
     D,
     Kc,
     Kd,
 }
 
-impl Form {
+impl NormalForm {
     /// The stretches that may change, each on its own. ASCII never does, but marks may join it.
     pub fn unsettled(self, text: &str) -> impl Iterator<Item = Range<usize>> {
         let mut end = 0;
@@ -254,10 +254,11 @@ pub fn compose(text: &[u8]) -> Result<Cow<'_, [u8]>> {
     composed.make_room(text.len(), TOKENIZING)?;
     for chunk in text.utf8_chunks() {
         let (valid, mut done) = (chunk.valid(), 0);
-        for stretch in Form::C.unsettled(valid) {
+        for stretch in NormalForm::C.unsettled(valid) {
             let settled = std::mem::replace(&mut done, stretch.end)..stretch.start;
             composed.try_append(&valid.as_bytes()[settled], TOKENIZING)?;
-            Form::C.apply(&valid[stretch], |char, _| composed.try_extend(utf8(char.into()), TOKENIZING))?;
+            NormalForm::C
+                .apply(&valid[stretch], |char, _| composed.try_extend(utf8(char.into()), TOKENIZING))?;
         }
         composed.try_append(&valid.as_bytes()[done..], TOKENIZING)?;
         composed.try_append(chunk.invalid(), TOKENIZING)?;
@@ -287,7 +288,7 @@ mod tests {
     fn classes_are_those_of_unicode_16() {
         assert_eq!(Char::new(0x10D50).case, Case::Upper);
         assert_eq!(Char::new(0x10D50).lowercase().code, 0x10D70);
-        assert_eq!(Char::new(0x10940).class, Class::Other);
+        assert_eq!(Char::new(0x10940).class, CharClass::Other);
     }
 
     #[test]

@@ -29,12 +29,12 @@ const ADMITTED: u64 = 0xffff << ADMITTED_SHIFT;
 const SERIAL_SHIFT: u32 = 32;
 
 /// Takes the worker's index. A caller that works is worker 0.
-type Job<'a> = &'a (dyn Fn(usize) + Sync);
+type WorkerJob<'a> = &'a (dyn Fn(usize) + Sync);
 
 #[derive(Default)]
 struct Shared {
     state: AtomicU64,
-    job: UnsafeCell<Option<Job<'static>>>,
+    job: UnsafeCell<Option<WorkerJob<'static>>>,
     stop: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     job_opened: Signal,
@@ -110,12 +110,12 @@ impl Pool {
     }
 
     /// Runs `job` on at least one and up to `threads` threads. A panic in any of them goes on from here.
-    pub fn run(&mut self, threads: usize, job: Job) {
+    pub fn run(&mut self, threads: usize, job: WorkerJob) {
         assert!(threads > 0 && self.threads() > 0, "nobody would run the job");
         let shared = &*self.shared;
         // SAFETY: the last job is closed and left, so nobody reads the slot. The borrow is not used after this
         // call, which neither returns nor unwinds until this job is closed and left as well.
-        unsafe { *shared.job.get() = Some(std::mem::transmute::<Job, Job<'static>>(job)) };
+        unsafe { *shared.job.get() = Some(std::mem::transmute::<WorkerJob, WorkerJob<'static>>(job)) };
         let closed = ((shared.state.load(Relaxed) >> SERIAL_SHIFT) + 1) << SERIAL_SHIFT;
         shared.state.store(closed | ((threads as u64) << ADMITTED_SHIFT), SeqCst);
         shared.job_opened.notify();

@@ -62,7 +62,7 @@ struct Links {
 }
 
 #[repr(C)]
-struct Node<K, V> {
+struct MapNode<K, V> {
     links: Links,
     key: K,
     value: V,
@@ -83,9 +83,9 @@ impl CxxMap {
         unsafe {
             let header = &raw mut (*place).header;
             let (root, end) = entry.map_or((null_mut(), header), |(key, value)| {
-                let node = allocate::<Node<K, V>>(1);
+                let node = allocate::<MapNode<K, V>>(1);
                 let links = Links { is_black: 1, parent: header, left: null_mut(), right: null_mut() };
-                node.write(Node { links, key, value });
+                node.write(MapNode { links, key, value });
                 (node.cast(), node.cast())
             });
             let header = Links { is_black: 0, parent: root, left: end, right: end };

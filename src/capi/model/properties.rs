@@ -16,7 +16,7 @@ use crate::memory::MemoryShape;
 use crate::model::{Config, RopeKind, Sections};
 use crate::source::TensorInfo;
 
-/// How a model pairs the dimensions that it rotates by position.
+/// How RoPE pairs the dimensions that it rotates.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, IntoBytes, TryFromBytes)]
 pub enum llama_rope_type {
@@ -36,7 +36,7 @@ fn rope_type(config: &Config) -> llama_rope_type {
         RopeKind::Neox => LLAMA_ROPE_TYPE_NEOX,
         RopeKind::Mrope(Sections::Consecutive) => LLAMA_ROPE_TYPE_MROPE,
         RopeKind::Mrope(Sections::Interleaved) => LLAMA_ROPE_TYPE_IMROPE,
-        // BERT rotates nothing, but upstream files it with the relatives that do.
+        // BERT has no RoPE, but upstream files it with the relatives that have.
         RopeKind::None if config.architecture == "bert" => LLAMA_ROPE_TYPE_NEOX,
         RopeKind::None => LLAMA_ROPE_TYPE_NONE,
     }
@@ -162,7 +162,7 @@ pub unsafe extern "C-unwind" fn llama_model_has_decoder(model: *const llama_mode
     unsafe { query(model, false, |_| true) }
 }
 
-/// The size of the sliding attention window, or 0. llama.cpp's own programs are told 1, so that its server reuses
+/// The width of the SWA window, or 0. llama.cpp's own programs are told 1, so that its server reuses
 /// shorter prefixes too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_model_n_swa(model: *const llama_model) -> i32 {

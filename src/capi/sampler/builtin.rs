@@ -12,7 +12,7 @@ use crate::capi::types::llama_token;
 use crate::error::Result;
 use crate::sampling::{Candidate, Candidates, Sampler};
 
-type State = Box<dyn Sampler>;
+type BuiltinSampler = Box<dyn Sampler>;
 
 static FUNCTIONS: llama_sampler_i = llama_sampler_i {
     name: Some(name),
@@ -30,20 +30,20 @@ const _: () = assert!(
         && std::mem::offset_of!(Candidate, p) == std::mem::offset_of!(llama_token_data, p)
 );
 
-pub fn wrap(sampler: State) -> *mut llama_sampler {
+pub fn wrap(sampler: BuiltinSampler) -> *mut llama_sampler {
     with_state(&FUNCTIONS, sampler)
 }
 
 /// The core's sampler, if this is a built-in one.
 pub unsafe fn get<'a>(smpl: *const llama_sampler) -> Option<&'a dyn Sampler> {
-    // SAFETY: the caller's contract; with these functions, `ctx` is a `State`.
-    unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_ref() }.map(Box::as_ref)
+    // SAFETY: the caller's contract; with these functions, `ctx` is a `BuiltinSampler`.
+    unsafe { state_of::<BuiltinSampler>(smpl, &FUNCTIONS)?.as_ref() }.map(Box::as_ref)
 }
 
 /// Lends the core's sampler to `change`, if this is a built-in one.
 pub unsafe fn change<T>(smpl: *mut llama_sampler, change: impl FnOnce(&mut dyn Sampler) -> T) -> Option<T> {
-    // SAFETY: the caller's contract; with these functions, `ctx` is a `State`. No callback runs while it is lent.
-    defer_log(|| Some(change(unsafe { state_of::<State>(smpl, &FUNCTIONS)?.as_mut() }?.as_mut())))
+    // SAFETY: the caller's contract; with these functions, `ctx` is a `BuiltinSampler`. No callback runs while it is lent.
+    defer_log(|| Some(change(unsafe { state_of::<BuiltinSampler>(smpl, &FUNCTIONS)?.as_mut() }?.as_mut())))
 }
 
 /// Tells built-in samplers apart, since they share their functions.
@@ -109,5 +109,5 @@ unsafe extern "C-unwind" fn clone(smpl: *const llama_sampler) -> *mut llama_samp
 
 unsafe extern "C-unwind" fn free(smpl: *mut llama_sampler) {
     // SAFETY: `wrap` handed the state over, and by the caller's contract it is not used again.
-    unsafe { release(state_of::<State>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) }
+    unsafe { release(state_of::<BuiltinSampler>(smpl, &FUNCTIONS).unwrap_or(ptr::null_mut())) }
 }

@@ -178,7 +178,7 @@ pub extern "C-unwind" fn llama_sampler_init_penalties(
 ) -> *mut llama_sampler {
     let _ = n_vocab;
     wrap(sampling::penalties(PenaltyOptions {
-        window: at_least_zero(penalty_last_n),
+        last_n: at_least_zero(penalty_last_n),
         repeat: penalty_repeat,
         frequency: penalty_freq,
         presence: penalty_present,
@@ -197,9 +197,9 @@ pub unsafe extern "C-unwind" fn llama_sampler_init_dry(
     seq_breakers: *mut *const c_char,
     num_breakers: usize,
 ) -> *mut llama_sampler {
-    let window = at_least_zero(dry_penalty_last_n);
+    let last_n = at_least_zero(dry_penalty_last_n);
     let options =
-        DryOptions { multiplier: dry_multiplier, base: dry_base, allowed_length: dry_allowed_length, window };
+        DryOptions { multiplier: dry_multiplier, base: dry_base, allowed_length: dry_allowed_length, last_n };
     // SAFETY: the caller's contract.
     let breakers = || unsafe {
         if seq_breakers.is_null() || num_breakers == 0 {
@@ -244,7 +244,6 @@ pub unsafe extern "C-unwind" fn llama_sampler_init_logit_bias(
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_sampler_init_infill(vocab: *const llama_vocab) -> *mut llama_sampler {
     // SAFETY: the caller's contract.
-    guard(ptr::null_mut(), || {
-        Ok(wrap(sampling::infill(Arc::clone(&unsafe { borrow(vocab, "vocab") }?.0.vocab))))
-    })
+    let vocab = unsafe { borrow(vocab, "vocab") };
+    guard(ptr::null_mut(), || Ok(wrap(sampling::infill(Arc::clone(&vocab?.0.vocab)))))
 }

@@ -36,7 +36,7 @@ unsafe extern "C-unwind" fn llama_sampler_init_dry_testing(
     last_n: i32,
     sequences: *const CppVector<CppVector<i32>>,
 ) -> *mut llama_sampler {
-    let options = DryOptions { multiplier, base, allowed_length, window: at_least_zero(last_n) };
+    let options = DryOptions { multiplier, base, allowed_length, last_n: at_least_zero(last_n) };
     // SAFETY: the caller's contract.
     let breakers = || unsafe {
         let mut breakers = Breakers::default();

@@ -8,7 +8,7 @@ use crate::capi::guard::{guard, is_unwinding};
 use crate::capi::log::defer_log;
 use crate::capi::types::{LLAMA_TOKEN_NULL, llama_token};
 use crate::error::Result;
-use crate::sampling::{Row, RowBuffers, RowOutcome};
+use crate::sampling::{LogitRow, RowBuffers, RowOutcome};
 
 /// Applies the sampler to the logits of output `idx` (negative counts from the last), accepts the chosen token
 /// and returns it. `LLAMA_TOKEN_NULL` if that output has no logits or the sampler chooses nothing.
@@ -54,7 +54,7 @@ unsafe fn apply(sampler: *mut llama_sampler, array: &mut llama_token_data_array)
 /// Runs built-in samplers on the bare row for as long as they can. Gives how many ran, and a list of what is left.
 unsafe fn narrow(
     sampler_at: impl Fn(usize) -> Option<*mut llama_sampler>,
-    mut row: Row,
+    mut row: LogitRow,
 ) -> Result<(usize, llama_token_data_array)> {
     let (mut done, mut outcome) = (0, RowOutcome::Whole);
     while let (RowOutcome::Whole, Some(sampler)) = (&outcome, sampler_at(done)) {
@@ -76,7 +76,7 @@ unsafe fn choose(
 ) -> Result<i32> {
     // SAFETY: the caller's contract. The samplers are live, and each leaves the array valid.
     let left = unsafe {
-        let read = |logits: &[f32]| narrow(&sampler_at, Row::new(logits, buffers)?);
+        let read = |logits: &[f32]| narrow(&sampler_at, LogitRow::new(logits, buffers)?);
         let (done, mut array) = defer_log(|| enter(ctx, |handle| handle.context.read_logits(idx, read)))?;
         (done..).map_while(&sampler_at).try_for_each(|sampler| apply(sampler, &mut array))?;
         ensure!(!is_unwinding(), "a sampler did not return");

@@ -10,13 +10,13 @@ use crate::os::grow::Grow;
 use crate::source::Metadata;
 use crate::vocab::TOKENIZING;
 use crate::vocab::bytes::{self, BYTE_LEVEL, SPACE_MARK};
-use crate::vocab::settings::{BpeModel, Prefix, Settings};
-use crate::vocab::split::names::{Habits, PreTokenizer};
-use crate::vocab::tokens::Tokens;
+use crate::vocab::settings::{BpeModel, Prefix, VocabSettings};
+use crate::vocab::split::names::{Habits, NamedSplit};
+use crate::vocab::tokens::VocabTokens;
 use crate::vocab::unicode::{self, Char};
 
 pub struct Bpe {
-    pre: PreTokenizer,
+    pre: NamedSplit,
     rules: MergeRules,
     whole_words: WholeWords,
     /// Byte-level BPE leaves out a byte that has no token, and its neighbours may then merge.
@@ -28,7 +28,7 @@ pub struct Bpe {
 }
 
 impl Bpe {
-    pub fn new(metadata: &Metadata, settings: &Settings, tokens: &Tokens) -> Result<Self> {
+    pub fn new(metadata: &Metadata, settings: &VocabSettings, tokens: &VocabTokens) -> Result<Self> {
         const KEY: &str = "tokenizer.ggml.merges";
         let rules = match metadata.value(KEY) {
             None if settings.pre.has(Habits::MAY_LACK_MERGES) => MergeRules::default(),

@@ -7,10 +7,10 @@ use super::Session;
 use super::bpe::Bpe;
 use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
-use crate::vocab::settings::Settings;
-use crate::vocab::tokens::Tokens;
+use crate::vocab::settings::VocabSettings;
+use crate::vocab::tokens::VocabTokens;
 use crate::vocab::unicode::{self, Char};
-use crate::vocab::{TOKENIZING, Table, table_for};
+use crate::vocab::{TOKENIZING, VocabMap, table_for};
 
 const OPEN: &[u8] = b"<dna>";
 const CLOSE: &[u8] = b"</dna>";
@@ -19,7 +19,7 @@ const K: usize = 6;
 const KMER_MARK: &[u8] = "\u{E000}".as_bytes();
 
 pub struct Dna {
-    kmers: Table<[u8; K], i32>,
+    kmers: VocabMap<[u8; K], i32>,
     open: i32,
     close: i32,
     invalid: i32,
@@ -31,7 +31,7 @@ pub struct Dna {
 
 impl Dna {
     /// Takes the marks off the k-mers. `None` if the vocabulary lacks the DNA tokens.
-    pub fn new(settings: &Settings, tokens: &mut Tokens) -> Result<Option<Self>> {
+    pub fn new(settings: &VocabSettings, tokens: &mut VocabTokens) -> Result<Option<Self>> {
         let [Some(open), Some(close), Some(invalid)] = [OPEN, CLOSE, b"<oov>"].map(|name| tokens.find(name))
         else {
             return Ok(None);

@@ -17,7 +17,7 @@ pub struct Merge {
 }
 
 /// A stretch of the text, in a doubly linked list whose ends point outside the array.
-struct Symbol {
+struct MergeSymbol {
     start: u32,
     end: u32,
     /// That of the merge which made it, or the one that it began with.
@@ -29,7 +29,7 @@ struct Symbol {
 
 #[derive(Default)]
 pub struct Merger {
-    symbols: Vec<Symbol>,
+    symbols: Vec<MergeSymbol>,
     /// Cost in the high half, symbol in the low. An entry is stale if its symbol now has another cost.
     queue: BinaryHeap<Reverse<u64>>,
 }
@@ -51,14 +51,14 @@ impl Merger {
     fn merge_all(
         &mut self,
         symbols: impl Iterator<Item = (u32, Option<i32>)>,
-        rule: impl Fn(&Symbol, &Symbol) -> Option<Merge>,
+        rule: impl Fn(&MergeSymbol, &MergeSymbol) -> Option<Merge>,
     ) -> Result<()> {
         let mut end = 0;
         self.symbols.clear();
         let symbols = symbols.zip(0_u32..).map(|((len, id), index)| {
             let start = end;
             end += len;
-            Symbol { start, end, id, previous: index.wrapping_sub(1), next: index + 1, with_next: None }
+            MergeSymbol { start, end, id, previous: index.wrapping_sub(1), next: index + 1, with_next: None }
         });
         self.symbols.try_extend(symbols, TOKENIZING)?;
         // Each symbol starts with an entry at most, and each join takes one out and puts up to two in.
@@ -89,11 +89,11 @@ impl Merger {
         self.remaining().filter_map(|symbol| symbol.id)
     }
 
-    fn remaining(&self) -> impl Iterator<Item = &Symbol> {
+    fn remaining(&self) -> impl Iterator<Item = &MergeSymbol> {
         std::iter::successors(self.symbols.first(), |symbol| self.symbols.get(symbol.next as usize))
     }
 
-    fn consider(&mut self, index: u32, rule: &impl Fn(&Symbol, &Symbol) -> Option<Merge>) {
+    fn consider(&mut self, index: u32, rule: &impl Fn(&MergeSymbol, &MergeSymbol) -> Option<Merge>) {
         let Some(left) = self.symbols.get(index as usize) else { return };
         let merge = self.symbols.get(left.next as usize).and_then(|right| rule(left, right));
         self.symbols[index as usize].with_next = merge;

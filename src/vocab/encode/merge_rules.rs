@@ -10,13 +10,13 @@ use super::merge::Merge;
 use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
 use crate::source::Strings;
-use crate::vocab::tokens::Tokens;
-use crate::vocab::{Table, VOCABULARY, bytes, make_room_in, unicode};
+use crate::vocab::tokens::VocabTokens;
+use crate::vocab::{VOCABULARY, VocabMap, bytes, make_room_in, unicode};
 
 /// Counts from 1.
 type Rank = NonZeroU32;
 
-struct Rule {
+struct MergeRule {
     makes: i32,
     left_len: u32,
     /// The rule before this one that makes the same token.
@@ -25,18 +25,18 @@ struct Rule {
 
 #[derive(Default)]
 pub struct MergeRules {
-    by_rank: Vec<Rule>,
+    by_rank: Vec<MergeRule>,
     /// For each token, the last rule that makes it.
     makers: Vec<Option<Rank>>,
     /// The rule for each two bytes of byte-level BPE, which is what most lookups ask for.
     byte_pairs: Vec<Option<Rank>>,
     /// A merge may make a string that is no token. Those get ids past the vocabulary.
-    strays: Table<Vec<u8>, i32>,
+    strays: VocabMap<Vec<u8>, i32>,
 }
 
 impl MergeRules {
     /// Each merge is two strings with a space between.
-    pub fn new(merges: &Strings, tokens: &Tokens) -> Result<Self> {
+    pub fn new(merges: &Strings, tokens: &VocabTokens) -> Result<Self> {
         ensure!(merges.len() < 1 << 28, "the vocabulary has too many merges ({})", merges.len());
         let mut rules = Self {
             byte_pairs: vec![None; 1 << 16],
@@ -58,7 +58,7 @@ impl MergeRules {
             if rules.rank(id, space).is_none() {
                 let rank = Rank::MIN.saturating_add(rules.by_rank.len() as u32);
                 let sibling = rules.makers[id as usize].replace(rank);
-                rules.by_rank.push(Rule { makes: id, left_len: space as u32, sibling });
+                rules.by_rank.push(MergeRule { makes: id, left_len: space as u32, sibling });
                 if let Some(pair) = byte_pair(&joined, space) {
                     rules.byte_pairs[pair] = Some(rank);
                 }
@@ -80,11 +80,11 @@ impl MergeRules {
     }
 
     #[inline]
-    fn id(&self, text: &[u8], tokens: &Tokens) -> Option<i32> {
+    fn id(&self, text: &[u8], tokens: &VocabTokens) -> Option<i32> {
         tokens.find(text).or_else(|| self.strays.get(text).copied())
     }
 
-    fn rule(&self, rank: Rank) -> &Rule {
+    fn rule(&self, rank: Rank) -> &MergeRule {
         &self.by_rank[rank.get() as usize - 1]
     }
 
@@ -96,7 +96,7 @@ impl MergeRules {
 
     /// The rule that joins the first `left_len` bytes of the text to the rest.
     #[inline]
-    pub fn find(&self, text: &[u8], left_len: usize, tokens: &Tokens) -> Option<Merge> {
+    pub fn find(&self, text: &[u8], left_len: usize, tokens: &VocabTokens) -> Option<Merge> {
         let rank = match byte_pair(text, left_len) {
             Some(pair) => *self.byte_pairs.get(pair)?,
             None => self.rank(self.id(text, tokens)?, left_len),

@@ -10,16 +10,16 @@ mod plamo;
 mod sentence_piece;
 mod unigram;
 
-use super::settings::{BpeModel, Kind, Settings};
-use super::tokens::{Attributes, Tokens};
-use super::trie::Trie;
+use super::settings::{BpeModel, VocabKind, VocabSettings};
+use super::tokens::{Attributes, VocabTokens};
+use super::trie::ByteTrie;
 use super::{TOKENIZING, bytes, detokenize::Pieces};
 use crate::error::Result;
 use crate::os::grow::Grow;
 use crate::source::Metadata;
 use bpe::Bpe;
 use dna::Dna;
-use pipeline::Pipeline;
+use pipeline::TokenizerPipeline;
 use plamo::Plamo;
 use sentence_piece::SentencePiece;
 use unigram::Unigram;
@@ -31,20 +31,20 @@ pub enum Encoder {
     SentencePiece(SentencePiece),
     Bpe(Bpe),
     Dna(Dna, Bpe),
-    Pipeline(Box<Pipeline>),
+    Pipeline(Box<TokenizerPipeline>),
     Unigram(Unigram),
     Plamo(Plamo),
     /// RWKV's: always the longest piece.
-    Greedy(Trie),
+    Greedy(ByteTrie),
     Test,
 }
 
 impl Encoder {
-    pub fn new(metadata: &Metadata, settings: &Settings, tokens: &mut Tokens) -> Result<Self> {
+    pub fn new(metadata: &Metadata, settings: &VocabSettings, tokens: &mut VocabTokens) -> Result<Self> {
         Ok(match settings.kind {
-            Kind::None => Self::None,
-            Kind::SentencePiece => Self::SentencePiece(SentencePiece::new(settings, tokens)),
-            Kind::Bpe => {
+            VocabKind::None => Self::None,
+            VocabKind::SentencePiece => Self::SentencePiece(SentencePiece::new(settings, tokens)),
+            VocabKind::Bpe => {
                 let dna = (settings.bpe_model == BpeModel::HybridDna)
                     .then(|| Dna::new(settings, tokens))
                     .transpose()?;
@@ -54,14 +54,14 @@ impl Encoder {
                     None => Self::Bpe(bpe),
                 }
             }
-            Kind::WordPiece => Self::Pipeline(Pipeline::bert(settings, tokens)?.into()),
-            Kind::Unigram => Self::Unigram(Unigram::new(metadata, settings, tokens)?),
-            Kind::Plamo2 | Kind::Plamo3 => Self::Plamo(Plamo::new(settings, tokens)?),
-            Kind::Rwkv => {
+            VocabKind::WordPiece => Self::Pipeline(TokenizerPipeline::bert(settings, tokens)?.into()),
+            VocabKind::Unigram => Self::Unigram(Unigram::new(metadata, settings, tokens)?),
+            VocabKind::Plamo2 | VocabKind::Plamo3 => Self::Plamo(Plamo::new(settings, tokens)?),
+            VocabKind::Rwkv => {
                 let pieces = Pieces::new(settings, tokens)?;
-                Self::Greedy(Trie::new(tokens.iter().rev().map(|(id, _)| (id, pieces.get(id))))?)
+                Self::Greedy(ByteTrie::new(tokens.iter().rev().map(|(id, _)| (id, pieces.get(id))))?)
             }
-            Kind::Test => Self::Test,
+            VocabKind::Test => Self::Test,
         })
     }
 
@@ -81,13 +81,18 @@ impl Encoder {
     }
 
     /// Whether the file means this token as ordinary text, although its name gave it a role.
-    pub fn is_ordinary(&self, token: i32, tokens: &Tokens) -> bool {
+    pub fn is_ordinary(&self, token: i32, tokens: &VocabTokens) -> bool {
         tokens.attributes(token).contains(Attributes::NORMAL)
             && matches!(self, Self::Bpe(bpe) if bpe.makes(token))
     }
 
-    pub fn newline(&self, kind: Kind, tokens: &Tokens, unknown: Option<i32>) -> Result<Option<i32>> {
-        if kind == Kind::SentencePiece {
+    pub fn newline(
+        &self,
+        kind: VocabKind,
+        tokens: &VocabTokens,
+        unknown: Option<i32>,
+    ) -> Result<Option<i32>> {
+        if kind == VocabKind::SentencePiece {
             return Ok(sentence_piece::byte_token(b'\n', tokens));
         }
         let mut session = Session::new(tokens, unknown, true);
@@ -102,7 +107,7 @@ fn encode_by_hash(text: &[u8], session: &mut Session) -> Result<()> {
     session.extend(text.chunks(5).map(|chunk| (hash(chunk) % len) as i32))
 }
 
-fn encode_greedily(mut text: &[u8], trie: &Trie, session: &mut Session) -> Result<()> {
+fn encode_greedily(mut text: &[u8], trie: &ByteTrie, session: &mut Session) -> Result<()> {
     while !text.is_empty() {
         let found = trie.prefixes(text).filter(|&(token, _)| session.allows(token)).last();
         session.push(found.map(|(token, _)| token))?;
@@ -114,16 +119,16 @@ fn encode_greedily(mut text: &[u8], trie: &Trie, session: &mut Session) -> Resul
 /// The output of one call to tokenize, and the buffers that its stretches of text share.
 pub struct Session<'a> {
     pub output: Vec<i32>,
-    tokens: &'a Tokens,
+    tokens: &'a VocabTokens,
     unknown: Option<i32>,
     parse_special: bool,
     skipped: usize,
     merger: merge::Merger,
-    buffers: pipeline::Buffers,
+    buffers: pipeline::PipelineBuffers,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(tokens: &'a Tokens, unknown: Option<i32>, parse_special: bool) -> Self {
+    pub fn new(tokens: &'a VocabTokens, unknown: Option<i32>, parse_special: bool) -> Self {
         let (output, merger, buffers) = Default::default();
         Self { output, tokens, unknown, parse_special, skipped: 0, merger, buffers }
     }

@@ -4,8 +4,8 @@ use super::merge::{Merge, Neighbours};
 use super::{Session, mark_spaces};
 use crate::error::Result;
 use crate::vocab::bytes;
-use crate::vocab::settings::{Prefix, Settings};
-use crate::vocab::tokens::Tokens;
+use crate::vocab::settings::{Prefix, VocabSettings};
+use crate::vocab::tokens::VocabTokens;
 use crate::vocab::unicode;
 
 pub struct SentencePiece {
@@ -16,7 +16,7 @@ pub struct SentencePiece {
 }
 
 impl SentencePiece {
-    pub fn new(settings: &Settings, tokens: &Tokens) -> Self {
+    pub fn new(settings: &VocabSettings, tokens: &VocabTokens) -> Self {
         let byte_tokens = (0..=255).map(|byte| byte_token(byte, tokens)).collect();
         let mut neighbours = Neighbours::default();
         for pair in tokens.iter().flat_map(|(_, text)| text.windows(2)) {
@@ -59,7 +59,7 @@ impl SentencePiece {
     }
 }
 
-pub fn byte_token(byte: u8, tokens: &Tokens) -> Option<i32> {
+pub fn byte_token(byte: u8, tokens: &VocabTokens) -> Option<i32> {
     tokens.find(bytes::byte_name(byte)).or_else(|| tokens.find([byte]))
 }
 

@@ -8,18 +8,18 @@ use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
 use crate::vocab::bytes::SPACE_MARK;
-use crate::vocab::settings::{Prefix, Settings};
-use crate::vocab::tokens::{Attributes, Tokens};
-use crate::vocab::trie::Trie;
+use crate::vocab::settings::{Prefix, VocabSettings};
+use crate::vocab::tokens::{Attributes, VocabTokens};
+use crate::vocab::trie::ByteTrie;
 use crate::vocab::{TOKENIZING, unicode};
 
 /// How far below the worst token a character without a token scores.
 const UNKNOWN_PENALTY: f32 = 10.0;
 
 pub struct Unigram {
-    pieces: Trie,
+    pieces: ByteTrie,
     /// Exempt from normalization.
-    user_defined: Trie,
+    user_defined: ByteTrie,
     rules: CharsMap,
     unknown_score: f32,
     compose: bool,
@@ -29,21 +29,21 @@ pub struct Unigram {
 
 /// The best way found to reach a position.
 #[derive(Clone, Copy)]
-struct Step {
+struct UnigramStep {
     score: f64,
     from: usize,
     token: Option<i32>,
 }
 
 impl Unigram {
-    pub fn new(metadata: &Metadata, settings: &Settings, tokens: &Tokens) -> Result<Self> {
+    pub fn new(metadata: &Metadata, settings: &VocabSettings, tokens: &VocabTokens) -> Result<Self> {
         let rules = metadata.get("tokenizer.ggml.precompiled_charsmap")?.map(CharsMap::parse).transpose()?;
         let worst = tokens.with(Attributes::NORMAL).map(|(id, _)| tokens.score(id)).fold(f32::MAX, f32::min);
         Ok(Self {
-            pieces: Trie::new(
+            pieces: ByteTrie::new(
                 tokens.with(Attributes::NORMAL | Attributes::USER_DEFINED | Attributes::UNUSED),
             )?,
-            user_defined: Trie::new(tokens.with(Attributes::USER_DEFINED))?,
+            user_defined: ByteTrie::new(tokens.with(Attributes::USER_DEFINED))?,
             rules: rules.unwrap_or_default(),
             unknown_score: worst - UNKNOWN_PENALTY,
             compose: settings.compose,
@@ -94,8 +94,8 @@ impl Unigram {
         Ok(marked)
     }
 
-    fn best_steps(&self, text: &[u8], tokens: &Tokens) -> Result<Vec<Step>> {
-        let unreached = Step { score: f64::MIN, from: 0, token: None };
+    fn best_steps(&self, text: &[u8], tokens: &VocabTokens) -> Result<Vec<UnigramStep>> {
+        let unreached = UnigramStep { score: f64::MIN, from: 0, token: None };
         let mut steps = try_collect(std::iter::repeat_n(unreached, text.len() + 1), TOKENIZING)?;
         steps[0].score = 0.0;
         let mut from = 0;
@@ -104,7 +104,7 @@ impl Unigram {
             let mut offer = |token, len: usize, gain: f32| {
                 let score = reached + f64::from(gain);
                 if score > steps[from + len].score {
-                    steps[from + len] = Step { score, from, token };
+                    steps[from + len] = UnigramStep { score, from, token };
                 }
             };
             let mut char_is_known = false;

@@ -15,13 +15,13 @@ use super::unicode::Char;
 use crate::error::Result;
 
 /// Receives pieces of text in order. None is empty.
-pub type Sink<'a> = &'a mut dyn FnMut(&[Char]);
+pub type CharSink<'a> = &'a mut dyn FnMut(&[Char]);
 
 /// Cuts a text that is not empty into pieces.
-pub type Stage = fn(&[Char], Sink);
+pub type SplitStage = fn(&[Char], CharSink);
 
 /// Each stage cuts the pieces of the one before.
-pub fn run(stages: &[Stage], text: &[Char], sink: Sink) {
+pub fn run(stages: &[SplitStage], text: &[Char], sink: CharSink) {
     match stages {
         _ if text.is_empty() => {}
         [] => sink(text),
@@ -31,7 +31,11 @@ pub fn run(stages: &[Stage], text: &[Char], sink: Sink) {
 }
 
 /// [`run`] with a sink that may fail. It gets no piece after that.
-pub fn try_run(stages: &[Stage], text: &[Char], mut sink: impl FnMut(&[Char]) -> Result<()>) -> Result<()> {
+pub fn try_run(
+    stages: &[SplitStage],
+    text: &[Char],
+    mut sink: impl FnMut(&[Char]) -> Result<()>,
+) -> Result<()> {
     let mut result = Ok(());
     run(stages, text, &mut |piece| {
         if result.is_ok() {

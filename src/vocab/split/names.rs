@@ -1,6 +1,6 @@
 //! What each value of `tokenizer.ggml.pre` means.
 
-use super::Stage;
+use super::SplitStage;
 use super::patterns::*;
 use crate::error::Result;
 use crate::vocab::unicode::Char;
@@ -40,12 +40,12 @@ bitflags::bitflags! {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct PreTokenizer {
-    stages: &'static [Stage],
+pub struct NamedSplit {
+    stages: &'static [SplitStage],
     habits: Habits,
 }
 
-impl PreTokenizer {
+impl NamedSplit {
     pub fn has(&self, habit: Habits) -> bool {
         self.habits.contains(habit)
     }
@@ -57,9 +57,9 @@ impl PreTokenizer {
 
 macro_rules! table {
     ($($($name:literal)|+ => [$($stage:ident),*] $($habit:ident)*;)*) => {
-        const TABLE: &[(&[&str], PreTokenizer)] = &[$((
+        const TABLE: &[(&[&str], NamedSplit)] = &[$((
             &[$($name),+],
-            PreTokenizer { stages: &[$($stage),*], habits: Habits::empty()$(.union(Habits::$habit))* },
+            NamedSplit { stages: &[$($stage),*], habits: Habits::empty()$(.union(Habits::$habit))* },
         )),*];
     };
 }
@@ -129,7 +129,7 @@ table! {
     "whitespace" => [non_spaces] RAW_TEXT KEEPS_CASE CLEANS_SPACES;
 }
 
-pub fn find(name: &str) -> Result<PreTokenizer> {
+pub fn find(name: &str) -> Result<NamedSplit> {
     if name.is_empty() {
         log_warn!("the model names no pre-tokenizer, so its text may be split wrongly; convert it again");
         return find("default");

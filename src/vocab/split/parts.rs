@@ -1,15 +1,15 @@
 //! The parts of which patterns are made. A matcher gives the length, never zero, of its match at the start of a
 //! text that is not empty.
 
-use super::Sink;
-use crate::vocab::unicode::{Case, Char, Class};
+use super::CharSink;
+use crate::vocab::unicode::{Case, Char, CharClass};
 
 pub trait Set: Fn(Char) -> bool + Copy {}
 
 impl<F: Fn(Char) -> bool + Copy> Set for F {}
 
 /// Makes a piece of each match, and of each stretch between two.
-pub fn isolate(text: &[Char], sink: Sink, matcher: impl Fn(&[Char]) -> Option<usize>) {
+pub fn isolate(text: &[Char], sink: CharSink, matcher: impl Fn(&[Char]) -> Option<usize>) {
     let (mut done, mut at) = (0, 0);
     while at < text.len() {
         let Some(len) = matcher(&text[at..]) else {
@@ -29,7 +29,7 @@ pub fn isolate(text: &[Char], sink: Sink, matcher: impl Fn(&[Char]) -> Option<us
 }
 
 /// Cuts at each position that lies beyond those before it.
-pub fn cut(text: &[Char], sink: Sink, positions: impl IntoIterator<Item = usize>) {
+pub fn cut(text: &[Char], sink: CharSink, positions: impl IntoIterator<Item = usize>) {
     let mut done = 0;
     for at in positions.into_iter().chain([text.len()]) {
         if done < at {
@@ -71,26 +71,26 @@ pub fn is_ascii(char: Char, test: impl Fn(&u8) -> bool) -> bool {
 
 /// `[\p{L}\p{M}]`
 pub fn is_letter_or_mark(char: Char) -> bool {
-    matches!(char.class, Class::Letter | Class::Mark)
+    matches!(char.class, CharClass::Letter | CharClass::Mark)
 }
 
 pub fn is_punctuation(char: Char) -> bool {
-    char.class == Class::Punctuation
+    char.class == CharClass::Punctuation
 }
 
 /// `[\p{P}\p{S}]`
 pub fn is_sign(char: Char) -> bool {
-    matches!(char.class, Class::Punctuation | Class::Symbol)
+    matches!(char.class, CharClass::Punctuation | CharClass::Symbol)
 }
 
 /// `[^\s\p{L}\p{N}]`
 pub fn is_other(char: Char) -> bool {
-    !matches!(char.class, Class::Space | Class::Letter | Class::Number)
+    !matches!(char.class, CharClass::Space | CharClass::Letter | CharClass::Number)
 }
 
 /// `[^\r\n\p{L}\p{N}]`, one of which may lead a word.
 pub fn may_lead(char: Char) -> bool {
-    !matches!(char.class, Class::Letter | Class::Number) && !is_line_break(char)
+    !matches!(char.class, CharClass::Letter | CharClass::Number) && !is_line_break(char)
 }
 
 pub fn is_at(text: &[Char], at: usize, set: impl Set) -> bool {

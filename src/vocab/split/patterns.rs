@@ -1,14 +1,14 @@
 //! The stages of every known pre-tokenizer.
 
 use super::parts::*;
-use super::{Sink, scripts};
-use crate::vocab::unicode::{Char, Class};
+use super::{CharSink, scripts};
+use crate::vocab::unicode::{Char, CharClass};
 
 /// Defines stages that isolate the matches of a pattern, given as its alternatives in order.
 macro_rules! patterns {
     ($($(#[$doc:meta])* $name:ident($text:ident) = $first:expr $(, $other:expr)*;)*) => {$(
         $(#[$doc])*
-        pub fn $name(text: &[Char], sink: Sink) {
+        pub fn $name(text: &[Char], sink: CharSink) {
             isolate(text, sink, |$text| $first$(.or_else(|| $other))*);
         }
     )*};
@@ -29,7 +29,7 @@ patterns! {
         contraction(text, any_case),
         word(text, may_lead, is_letter_or_mark),
         up_to(text, 1, Char::is_number),
-        signs(text, |char| is_other(char) && char.class != Class::Mark, is_line_break),
+        signs(text, |char| is_other(char) && char.class != CharClass::Mark, is_line_break),
         lines_or_spaces(text);
 
     /// Qwen 2's without contractions.
@@ -181,28 +181,28 @@ fn is_in_plamo_tag(char: Char) -> bool {
 }
 
 /// `\s+$`
-pub fn trailing_spaces(text: &[Char], sink: Sink) {
+pub fn trailing_spaces(text: &[Char], sink: CharSink) {
     cut(text, sink, text.iter().rposition(|char| !char.is_space()).map(|last| last + 1));
 }
 
 /// Cuts after each group of a number, so that the first stays with the text before it.
-pub fn after_thousands(text: &[Char], sink: Sink) {
+pub fn after_thousands(text: &[Char], sink: CharSink) {
     cut(text, sink, thousands(text, Char::is_number).filter(|(at, run)| *at > run.start).map(|(at, _)| at));
 }
 
 /// Cuts around each group of a number that ends a word.
-pub fn around_thousands(text: &[Char], sink: Sink) {
+pub fn around_thousands(text: &[Char], sink: CharSink) {
     let groups = thousands(text, Char::is_decimal).filter(|(_, run)| !is_at(text, run.end, Char::is_in_word));
     cut(text, sink, groups.flat_map(|(at, run)| [run.start, at]));
 }
 
 /// Cuts before each full group of digits.
-pub fn before_thousands(text: &[Char], sink: Sink) {
+pub fn before_thousands(text: &[Char], sink: CharSink) {
     cut(text, sink, thousands(text, Char::is_decimal).filter(|(at, run)| *at < run.end).map(|(at, _)| at));
 }
 
 /// Cuts the runs of white space that [`llama3`] leaves into powers of two, up to 512.
-pub fn spaces_in_powers_of_two(text: &[Char], sink: Sink) {
+pub fn spaces_in_powers_of_two(text: &[Char], sink: CharSink) {
     match text.last() {
         Some(&last) if last.is_space() && !is_line_break(last) => {
             isolate(text, sink, |rest| Some(1 << rest.len().min(512).ilog2()));

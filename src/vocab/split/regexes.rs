@@ -1,6 +1,6 @@
 //! The regular expressions of the common pre-tokenizers, as their publishers write them.
 
-use super::{Stage, patterns};
+use super::{SplitStage, patterns};
 
 /// A pattern of these alternatives, then the usual ones for white space.
 macro_rules! then_spaces {
@@ -41,7 +41,7 @@ pub const TEKKEN: &str = like_gpt4o!("", r"\p{N}");
 pub const GPT4O: &str = like_gpt4o!(concat!(contractions!(), "?"), r"\p{N}{1,3}");
 
 /// Each leaves nothing between its matches.
-const STAGES: [(&str, Stage); 7] = [
+const STAGES: [(&str, SplitStage); 7] = [
     (GPT2, patterns::gpt2),
     (LLAMA3, patterns::llama3),
     (QWEN2, patterns::qwen2),
@@ -52,7 +52,7 @@ const STAGES: [(&str, Stage); 7] = [
 ];
 
 /// The function that isolates the matches of this expression, which is quicker than any engine.
-pub fn stage(regex: &str) -> Option<Stage> {
+pub fn stage(regex: &str) -> Option<SplitStage> {
     let regex = escape_line_breaks(regex);
     STAGES.iter().find(|(known, _)| *known == regex).map(|&(_, stage)| stage)
 }

@@ -11,7 +11,7 @@ use super::{PURPOSE, as_id, entries, int_array, items, text_array};
 use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
-use crate::vocab::{Attributes, Table, make_room_in, pipeline_keys};
+use crate::vocab::{Attributes, VocabMap, make_room_in, pipeline_keys};
 
 /// In the order in which transformers adds their tokens.
 const ROLES: [&str; 7] = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"];
@@ -74,7 +74,7 @@ fn without_role<'a>(files: &'a Files) -> impl Iterator<Item = Added<'a>> {
 pub struct AddedTokens<'a> {
     vocabulary: &'a Vocabulary<'a>,
     tokens: Vec<(i32, Added<'a>)>,
-    places: Table<&'a str, usize>,
+    places: VocabMap<&'a str, usize>,
     next_id: i32,
 }
 
@@ -84,7 +84,7 @@ impl<'a> AddedTokens<'a> {
         let mut added = Self {
             vocabulary,
             tokens: Vec::new(),
-            places: Table::default(),
+            places: VocabMap::default(),
             next_id: vocabulary.len() as i32,
         };
         for token in items(&files.tokenizer["added_tokens"]) {

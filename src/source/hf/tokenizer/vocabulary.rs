@@ -8,7 +8,7 @@ use super::{PURPOSE, as_id, entries, int_array, text_array};
 use crate::error::Result;
 use crate::os::grow::{Grow, try_collect};
 use crate::source::Metadata;
-use crate::vocab::{Table, checked_len, pipeline_keys, table_for};
+use crate::vocab::{VocabMap, checked_len, pipeline_keys, table_for};
 
 /// A hundred times the longest known. Copies of a token are then small enough to make without a check.
 const MAX_TOKEN_BYTES: usize = 1 << 16;
@@ -16,7 +16,7 @@ const MAX_TOKEN_BYTES: usize = 1 << 16;
 pub struct Vocabulary<'a> {
     /// One for each row of the model's embedding. Empty where there is no token.
     pub texts: Vec<&'a str>,
-    ids: Table<&'a str, i32>,
+    ids: VocabMap<&'a str, i32>,
     /// The left, the right and the joined token, best first.
     pub merges: Vec<[i32; 3]>,
 }

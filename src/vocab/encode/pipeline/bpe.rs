@@ -6,10 +6,10 @@ use crate::error::Result;
 use crate::os::grow::Grow;
 use crate::vocab::encode::Session;
 use crate::vocab::encode::merge::{Merge, Neighbours, WholeWords};
-use crate::vocab::tokens::Tokens;
-use crate::vocab::{TOKENIZING, Table, bytes, table_for};
+use crate::vocab::tokens::VocabTokens;
+use crate::vocab::{TOKENIZING, VocabMap, bytes, table_for};
 
-pub struct Options {
+pub struct BpeOptions {
     pub unknown: Option<String>,
     /// A run of unknown characters is one token.
     pub fuse_unknown: bool,
@@ -22,19 +22,19 @@ pub struct Options {
     pub suffix: String,
 }
 
-pub struct Bpe {
-    options: Options,
-    vocabulary: Tokens,
+pub struct PipelineBpe {
+    options: BpeOptions,
+    vocabulary: VocabTokens,
     unknown: Option<i32>,
     byte_tokens: Vec<Option<i32>>,
-    rules: Table<[i32; 2], Merge>,
+    rules: VocabMap<[i32; 2], Merge>,
     neighbours: Neighbours,
     whole_words: WholeWords,
 }
 
-impl Bpe {
+impl PipelineBpe {
     /// Each merge is a left, a right and a joined token. Of two for one pair, the later counts.
-    pub fn new(options: Options, vocabulary: Tokens, merges: &[[i32; 3]]) -> Result<Self> {
+    pub fn new(options: BpeOptions, vocabulary: VocabTokens, merges: &[[i32; 3]]) -> Result<Self> {
         let (mut rules, mut neighbours) = (table_for(merges.len())?, Neighbours::default());
         for (&[left, right, id], cost) in merges.iter().zip(0..) {
             rules.insert([left, right], Merge { cost, id });
@@ -79,7 +79,7 @@ impl Bpe {
 
     /// Overwrites `symbols` with the ids of the word's characters.
     fn spell(&self, word: &str, symbols: &mut Vec<i32>, session: &mut Session) -> Result<()> {
-        let Options { prefix, suffix, fuse_unknown, .. } = &self.options;
+        let BpeOptions { prefix, suffix, fuse_unknown, .. } = &self.options;
         symbols.clear();
         // It waits for the next known character, and so bytes overtake it.
         let mut unknown = None;

@@ -4,14 +4,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 
 use super::normalize::{self, Normalizer};
-use super::pattern::Pattern;
+use super::pattern::TextPattern;
 use super::pre_tokenize::{self, Behavior, PreTokenizer};
 use super::{bpe, word_piece};
 use crate::error::{Result, Within};
 use crate::source::hf::json::ensure_room_for;
 use crate::vocab::encode::charsmap::CharsMap;
 use crate::vocab::split::{patterns, regexes};
-use crate::vocab::unicode::Form;
+use crate::vocab::unicode::NormalForm;
 
 /// Half as much again as SentencePiece's largest table of rules takes.
 const MAX_BYTES: usize = 500_000;
@@ -33,8 +33,8 @@ pub struct Description {
 }
 
 pub(super) enum ModelOptions {
-    Bpe(bpe::Options),
-    WordPiece(word_piece::Options),
+    Bpe(bpe::BpeOptions),
+    WordPiece(word_piece::WordPieceOptions),
 }
 
 impl Description {
@@ -46,7 +46,7 @@ impl Description {
         Ok(Self {
             normalizers: steps(&json["normalizer"], "normalizer", normalizers)?,
             pre_tokenizers: steps(&json["pre_tokenizer"], "pre-tokenizer", pre_tokenizers)?,
-            model: model(Fields(&json["model"])).within(|| "the model")?,
+            model: model(JsonFields(&json["model"])).within(|| "the model")?,
             opening: ids("opening"),
             closing: ids("closing"),
             ends: ids("ends"),
@@ -69,9 +69,9 @@ impl Description {
     }
 }
 
-fn steps<T>(component: &Json, what: &str, read: fn(&str, Fields) -> Result<Vec<T>>) -> Result<Vec<T>> {
+fn steps<T>(component: &Json, what: &str, read: fn(&str, JsonFields) -> Result<Vec<T>>) -> Result<Vec<T>> {
     let mut steps = Vec::new();
-    for step in Description::flatten(component).into_iter().map(Fields) {
+    for step in Description::flatten(component).into_iter().map(JsonFields) {
         let kind = step.text("type").within(|| format!("a {what}"))?;
         steps.extend(read(kind, step).within(|| format!("the {what} '{kind}'"))?);
     }
@@ -80,12 +80,12 @@ fn steps<T>(component: &Json, what: &str, read: fn(&str, Fields) -> Result<Vec<T
     Ok(steps)
 }
 
-fn normalizers(kind: &str, fields: Fields) -> Result<Vec<Normalizer>> {
+fn normalizers(kind: &str, fields: JsonFields) -> Result<Vec<Normalizer>> {
     Ok(vec![match kind {
-        "NFC" => Normalizer::Form(Form::C),
-        "NFD" => Normalizer::Form(Form::D),
-        "NFKC" => Normalizer::Form(Form::Kc),
-        "NFKD" => Normalizer::Form(Form::Kd),
+        "NFC" => Normalizer::Form(NormalForm::C),
+        "NFD" => Normalizer::Form(NormalForm::D),
+        "NFKC" => Normalizer::Form(NormalForm::Kc),
+        "NFKD" => Normalizer::Form(NormalForm::Kd),
         "Lowercase" => Normalizer::Lowercase,
         "StripAccents" => Normalizer::DropMarks,
         "Nmt" => Normalizer::CleanAsNmt,
@@ -116,7 +116,7 @@ fn normalizers(kind: &str, fields: Fields) -> Result<Vec<Normalizer>> {
     }])
 }
 
-fn pre_tokenizers(kind: &str, fields: Fields) -> Result<Vec<PreTokenizer>> {
+fn pre_tokenizers(kind: &str, fields: JsonFields) -> Result<Vec<PreTokenizer>> {
     Ok(vec![match kind {
         "ByteLevel" => return byte_level(fields),
         "Metaspace" => return metaspace(fields),
@@ -127,7 +127,7 @@ fn pre_tokenizers(kind: &str, fields: Fields) -> Result<Vec<PreTokenizer>> {
         }
         "WhitespaceSplit" => PreTokenizer::at_spaces(),
         "CharDelimiterSplit" => {
-            PreTokenizer::at(Pattern::literal(&fields.char("delimiter")?.to_string())?, Behavior::Removed)
+            PreTokenizer::at(TextPattern::literal(&fields.char("delimiter")?.to_string())?, Behavior::Removed)
         }
         "Punctuation" => PreTokenizer::at_chars(pre_tokenize::is_punctuation, fields.behavior()?),
         "Digits" => {
@@ -156,7 +156,7 @@ fn pre_tokenizers(kind: &str, fields: Fields) -> Result<Vec<PreTokenizer>> {
     }])
 }
 
-fn byte_level(fields: Fields) -> Result<Vec<PreTokenizer>> {
+fn byte_level(fields: JsonFields) -> Result<Vec<PreTokenizer>> {
     let space = PreTokenizer::Rewrite(Normalizer::BeginWith { mark: ' ', only_first: false });
     let steps = [
         fields.flag("add_prefix_space", true)?.then_some(space),
@@ -166,7 +166,7 @@ fn byte_level(fields: Fields) -> Result<Vec<PreTokenizer>> {
     Ok(steps.into_iter().flatten().collect())
 }
 
-fn metaspace(fields: Fields) -> Result<Vec<PreTokenizer>> {
+fn metaspace(fields: JsonFields) -> Result<Vec<PreTokenizer>> {
     let mark = fields.char("replacement")?;
     let begin_with = |only_first| Some(PreTokenizer::Rewrite(Normalizer::BeginWith { mark, only_first }));
     let unsaid = if fields.flag("add_prefix_space", true)? { "always" } else { "never" };
@@ -176,19 +176,19 @@ fn metaspace(fields: Fields) -> Result<Vec<PreTokenizer>> {
         "never" => None,
         other => return Err(unsupported!("unknown prepend_scheme '{other}'")),
     };
-    let words = PreTokenizer::at(Pattern::literal(&mark.to_string())?, Behavior::MergedWithNext);
-    let marks = PreTokenizer::Rewrite(Normalizer::Replace(Pattern::literal(" ")?, mark.into()));
+    let words = PreTokenizer::at(TextPattern::literal(&mark.to_string())?, Behavior::MergedWithNext);
+    let marks = PreTokenizer::Rewrite(Normalizer::Replace(TextPattern::literal(" ")?, mark.into()));
     Ok([Some(marks), prefix, fields.flag("split", true)?.then_some(words)].into_iter().flatten().collect())
 }
 
-fn model(fields: Fields) -> Result<ModelOptions> {
+fn model(fields: JsonFields) -> Result<ModelOptions> {
     let text =
         |name, default: &str| fields.optional_text(name).map(|text| text.unwrap_or(default).to_owned());
     match fields.text("type")? {
         "BPE" if fields.0["dropout"].as_f64().is_some_and(|dropout| dropout != 0.0) => {
             Err(unsupported!("'dropout' would give random tokens; set it to null"))
         }
-        "BPE" => Ok(ModelOptions::Bpe(bpe::Options {
+        "BPE" => Ok(ModelOptions::Bpe(bpe::BpeOptions {
             unknown: fields.optional_text("unk_token")?.map(String::from),
             fuse_unknown: fields.flag("fuse_unk", false)?,
             byte_fallback: fields.flag("byte_fallback", false)?,
@@ -196,7 +196,7 @@ fn model(fields: Fields) -> Result<ModelOptions> {
             prefix: text("continuing_subword_prefix", "")?,
             suffix: text("end_of_word_suffix", "")?,
         })),
-        "WordPiece" => Ok(ModelOptions::WordPiece(word_piece::Options {
+        "WordPiece" => Ok(ModelOptions::WordPiece(word_piece::WordPieceOptions {
             unknown: text("unk_token", "[UNK]")?,
             prefix: text("continuing_subword_prefix", "##")?,
             max_chars: fields.count("max_input_chars_per_word", word_piece::USUAL_MAX_CHARS)?,
@@ -207,9 +207,9 @@ fn model(fields: Fields) -> Result<ModelOptions> {
 
 /// A step's settings. One that is null counts as absent.
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a Json);
+struct JsonFields<'a>(&'a Json);
 
-impl<'a> Fields<'a> {
+impl<'a> JsonFields<'a> {
     fn get<T>(self, name: &str, expected: &str, read: fn(&'a Json) -> Option<T>) -> Result<Option<T>> {
         let value = Some(&self.0[name]).filter(|value| !value.is_null());
         value
@@ -238,11 +238,11 @@ impl<'a> Fields<'a> {
         self.text(name)?.parse().map_err(|_| invalid!("'{name}' is not one character"))
     }
 
-    fn pattern(self) -> Result<Pattern> {
+    fn pattern(self) -> Result<TextPattern> {
         let pattern = Self(&self.0["pattern"]);
         match (pattern.optional_text("String")?, pattern.optional_text("Regex")?) {
-            (Some(literal), _) => Pattern::literal(literal),
-            (_, Some(regex)) => Pattern::regex(regex),
+            (Some(literal), _) => TextPattern::literal(literal),
+            (_, Some(regex)) => TextPattern::regex(regex),
             _ => Err(invalid!("'pattern' has neither a 'String' nor a 'Regex'")),
         }
     }

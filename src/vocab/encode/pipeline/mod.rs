@@ -18,14 +18,14 @@ use crate::error::{Result, Within};
 use crate::os::grow::Grow;
 use crate::source::{Metadata, Strings};
 use crate::vocab::partition::{Fragment, Partitioner};
-use crate::vocab::settings::Settings;
-use crate::vocab::tokens::{Attributes, Tokens, numbers};
+use crate::vocab::settings::VocabSettings;
+use crate::vocab::tokens::{Attributes, VocabTokens, numbers};
 use crate::vocab::{TOKENIZING, VOCABULARY, unicode};
-use bpe::Bpe;
+use bpe::PipelineBpe;
 use description::ModelOptions;
 use normalize::Normalizer;
 use pre_tokenize::PreTokenizer;
-use text::{Piece, Text};
+use text::{Text, TextPiece};
 use word_piece::WordPiece;
 
 pub mod keys {
@@ -41,36 +41,36 @@ pub mod keys {
     pub const ADDED_FLAGS: &str = "tokenizer.pipeline.added_flags";
 }
 
-pub struct Pipeline {
+pub struct TokenizerPipeline {
     normalizers: Vec<Normalizer>,
     /// The added tokens that are looked for in normalized text.
     normalized_names: Partitioner,
     pre_tokenizers: Vec<PreTokenizer>,
-    model: Model,
+    model: TokenizerModel,
 }
 
-enum Model {
-    Bpe(Box<Bpe>),
+enum TokenizerModel {
+    Bpe(Box<PipelineBpe>),
     WordPiece(WordPiece),
 }
 
 /// What a pipeline keeps from one stretch of text to the next.
 #[derive(Default)]
-pub struct Buffers {
+pub struct PipelineBuffers {
     normalized: [Text; 2],
     /// One for each pre-tokenizer.
-    steps: Vec<pre_tokenize::Buffers>,
+    steps: Vec<pre_tokenize::PreTokenizeBuffers>,
     symbols: Vec<i32>,
 }
 
-impl Pipeline {
+impl TokenizerPipeline {
     /// Gives the added tokens their flags. Also returns the finder of those that are looked for in raw text.
     pub fn load(
         description: Description,
         metadata: &Metadata,
-        tokens: &mut Tokens,
+        tokens: &mut VocabTokens,
     ) -> Result<(Self, Partitioner)> {
-        let vocabulary = Tokens::new(metadata.require(keys::VOCABULARY)?)?;
+        let vocabulary = VocabTokens::new(metadata.require(keys::VOCABULARY)?)?;
         ensure!(
             vocabulary.len() <= tokens.len(),
             "key '{}' has more tokens than the model",
@@ -79,9 +79,11 @@ impl Pipeline {
         let model = match description.model {
             ModelOptions::Bpe(options) => {
                 let merges = ids(metadata, keys::MERGES, &vocabulary)?;
-                Model::Bpe(Bpe::new(options, vocabulary, merges.as_chunks().0)?.into())
+                TokenizerModel::Bpe(PipelineBpe::new(options, vocabulary, merges.as_chunks().0)?.into())
             }
-            ModelOptions::WordPiece(options) => Model::WordPiece(WordPiece::new(&options, &vocabulary)?),
+            ModelOptions::WordPiece(options) => {
+                TokenizerModel::WordPiece(WordPiece::new(&options, &vocabulary)?)
+            }
         };
 
         let no_texts = Strings::default();
@@ -101,7 +103,7 @@ impl Pipeline {
             if flags.contains(Attributes::NORMALIZED) {
                 let text = unicode::lossy(text)?;
                 let spelling =
-                    normalize::run(&description.normalizers, Piece::new(&text, false), &mut buffers);
+                    normalize::run(&description.normalizers, TextPiece::new(&text, false), &mut buffers);
                 spellings.try_push(spelling.within(|| format!("added token {id}"))?.text.as_bytes())?;
                 normalized.try_push(id, VOCABULARY)?;
             } else {
@@ -118,22 +120,22 @@ impl Pipeline {
     }
 
     /// BERT's own, which is what a GGUF file with only the usual keys means.
-    pub fn bert(settings: &Settings, tokens: &Tokens) -> Result<Self> {
+    pub fn bert(settings: &VocabSettings, tokens: &VocabTokens) -> Result<Self> {
         Ok(Self {
             normalizers: normalize::bert(true, true, settings.strip_accents, settings.lowercase),
             normalized_names: Partitioner::default(),
             pre_tokenizers: pre_tokenize::bert(),
-            model: Model::WordPiece(WordPiece::with_marked_starts(tokens)?),
+            model: TokenizerModel::WordPiece(WordPiece::with_marked_starts(tokens)?),
         })
     }
 
     pub fn encode(&self, text: &[u8], is_first: bool, session: &mut Session) -> Result<()> {
         let text = unicode::lossy(text)?;
         let mut buffers = std::mem::take(&mut session.buffers);
-        let Buffers { normalized, steps, symbols } = &mut buffers;
+        let PipelineBuffers { normalized, steps, symbols } = &mut buffers;
         steps.resize_with(self.pre_tokenizers.len(), Default::default);
 
-        let text = normalize::run(&self.normalizers, Piece::new(&text, is_first), normalized)?;
+        let text = normalize::run(&self.normalizers, TextPiece::new(&text, is_first), normalized)?;
         for fragment in
             self.normalized_names.split(text.text.as_bytes(), session.tokens, session.parse_special)
         {
@@ -144,8 +146,8 @@ impl Pipeline {
                     text.slice(range),
                     steps,
                     &mut |word| match &self.model {
-                        Model::Bpe(model) => model.encode(word.text, symbols, session),
-                        Model::WordPiece(model) => model.encode(word.text, session),
+                        TokenizerModel::Bpe(model) => model.encode(word.text, symbols, session),
+                        TokenizerModel::WordPiece(model) => model.encode(word.text, session),
                     },
                 )?,
             }
@@ -156,7 +158,7 @@ impl Pipeline {
 }
 
 /// A list of ids of these tokens, which is empty if the key is absent.
-fn ids(metadata: &Metadata, key: &str, tokens: &Tokens) -> Result<Vec<i32>> {
+fn ids(metadata: &Metadata, key: &str, tokens: &VocabTokens) -> Result<Vec<i32>> {
     let ids = numbers(metadata, key, |id| tokens.checked(id as i64).unwrap_or(-1))?.unwrap_or_default();
     ensure!(!ids.contains(&-1), "key '{key}' names a token outside the vocabulary");
     Ok(ids)

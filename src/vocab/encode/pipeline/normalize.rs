@@ -6,12 +6,12 @@ use unicode_normalization_alignments::char::is_combining_mark;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::category::Category;
-use super::pattern::Pattern;
-use super::text::{Piece, Text};
+use super::pattern::TextPattern;
+use super::text::{Text, TextPiece};
 use crate::error::Result;
 use crate::vocab::bytes::BYTE_LEVEL;
 use crate::vocab::encode::charsmap::CharsMap;
-use crate::vocab::unicode::Form;
+use crate::vocab::unicode::NormalForm;
 
 /// The ideographs that BERT makes words of. Hugging Face's list has a gap before U+2B920.
 const IDEOGRAPHS: &[RangeInclusive<char>] = &[
@@ -25,7 +25,7 @@ const IDEOGRAPHS: &[RangeInclusive<char>] = &[
 ];
 
 pub enum Normalizer {
-    Form(Form),
+    Form(NormalForm),
     Lowercase,
     DropMarks,
     DropNonspacingMarks,
@@ -46,7 +46,7 @@ pub enum Normalizer {
         mark: char,
         only_first: bool,
     },
-    Replace(Pattern, String),
+    Replace(TextPattern, String),
     Rules(CharsMap),
 }
 
@@ -54,14 +54,18 @@ pub fn bert(clean: bool, space_ideographs: bool, strip_accents: bool, lowercase:
     let steps = [
         (clean, Normalizer::CleanAsBert),
         (space_ideographs, Normalizer::SpaceIdeographs),
-        (strip_accents, Normalizer::Form(Form::D)),
+        (strip_accents, Normalizer::Form(NormalForm::D)),
         (strip_accents, Normalizer::DropNonspacingMarks),
         (lowercase, Normalizer::Lowercase),
     ];
     steps.into_iter().filter_map(|(wanted, step)| wanted.then_some(step)).collect()
 }
 
-pub fn run<'a>(steps: &[Normalizer], piece: Piece<'a>, buffers: &'a mut [Text; 2]) -> Result<Piece<'a>> {
+pub fn run<'a>(
+    steps: &[Normalizer],
+    piece: TextPiece<'a>,
+    buffers: &'a mut [Text; 2],
+) -> Result<TextPiece<'a>> {
     let Some((first, rest)) = steps.split_first() else { return Ok(piece) };
     let [latest, spare] = buffers;
     first.apply(piece, latest)?;
@@ -74,11 +78,11 @@ pub fn run<'a>(steps: &[Normalizer], piece: Piece<'a>, buffers: &'a mut [Text; 2
 
 impl Normalizer {
     /// Overwrites the output. An empty text stays empty.
-    pub fn apply(&self, piece: Piece, output: &mut Text) -> Result<()> {
+    pub fn apply(&self, piece: TextPiece, output: &mut Text) -> Result<()> {
         const DROP: Option<Option<char>> = Some(None);
         const BLANK: Option<Option<char>> = Some(Some(' '));
         output.clear();
-        let Piece { text, head } = piece;
+        let TextPiece { text, head } = piece;
         match self {
             _ if text.is_empty() => Ok(()),
             Self::Form(form) => normalize(*form, piece, output),
@@ -136,11 +140,11 @@ impl Normalizer {
     }
 }
 
-fn normalize(form: Form, piece: Piece, output: &mut Text) -> Result<()> {
+fn normalize(form: NormalForm, piece: TextPiece, output: &mut Text) -> Result<()> {
     let mut done = 0;
     for stretch in form.unsettled(piece.text) {
         output.append(piece.slice(std::mem::replace(&mut done, stretch.end)..stretch.start))?;
-        let Piece { text, head } = piece.slice(stretch);
+        let TextPiece { text, head } = piece.slice(stretch);
         let (mut head_left, mut in_head) = (text[..head].chars().count() as isize, false);
         form.apply(text, |char, growth| {
             // A character that adds to the text goes with the one before it.
@@ -155,7 +159,7 @@ fn normalize(form: Form, piece: Piece, output: &mut Text) -> Result<()> {
 }
 
 /// Unlike SentencePiece, `tokenizers` replaces a whole short grapheme by the first rule that begins it.
-fn apply_rules(rules: &CharsMap, piece: Piece, output: &mut Text) -> Result<()> {
+fn apply_rules(rules: &CharsMap, piece: TextPiece, output: &mut Text) -> Result<()> {
     const SHORT: usize = 5;
     let replacement = |text: &str| str::from_utf8(rules.shortest_rule(text.as_bytes())?).ok();
     // It also takes what follows a deleted beginning for the beginning.

@@ -18,7 +18,7 @@ const MAX_AUTOMATON_BYTES: usize = 8 << 20;
 /// What the engine may take for each byte that it backtracks over, and for how many bytes at most.
 const BACKTRACKING: (usize, usize) = (96, 1 << 20);
 
-pub enum Pattern {
+pub enum TextPattern {
     /// Each character of a set.
     Chars(fn(char) -> bool),
     /// Not empty.
@@ -26,7 +26,7 @@ pub enum Pattern {
     Regex(Box<Regex>),
 }
 
-impl Pattern {
+impl TextPattern {
     pub fn literal(text: &str) -> Result<Self> {
         match text {
             "" => Self::regex(text),

@@ -7,24 +7,24 @@ use unicode_script::{Script, UnicodeScript};
 
 use super::category::Category;
 use super::normalize::Normalizer;
-use super::pattern::Pattern;
-use super::text::{Piece, Text};
+use super::pattern::TextPattern;
+use super::text::{Text, TextPiece};
 use crate::error::Result;
 use crate::os::grow::Grow;
 use crate::vocab::TOKENIZING;
-use crate::vocab::split::{self, Stage};
+use crate::vocab::split::{self, SplitStage};
 use crate::vocab::unicode::Char;
 
 pub enum PreTokenizer {
     /// Applies to each word so far.
     Rewrite(Normalizer),
     Split {
-        pattern: Pattern,
+        pattern: TextPattern,
         behavior: Behavior,
         invert: bool,
     },
     /// Isolates the matches of a regular expression for which there is a function.
-    Known(Stage),
+    Known(SplitStage),
     /// So many characters in each word, and at least one.
     FixedLength(usize),
     /// With the characters that `tokenizers` has a script for.
@@ -54,12 +54,12 @@ impl Behavior {
 }
 
 #[derive(Default)]
-pub struct Buffers {
+pub struct PreTokenizeBuffers {
     text: Text,
     chars: Vec<Char>,
 }
 
-type Sink<'a> = &'a mut dyn FnMut(Piece) -> Result<()>;
+type PieceSink<'a> = &'a mut dyn FnMut(TextPiece) -> Result<()>;
 
 pub fn bert() -> Vec<PreTokenizer> {
     vec![PreTokenizer::at_spaces(), PreTokenizer::at_chars(is_punctuation, Behavior::Isolated)]
@@ -70,7 +70,12 @@ pub fn is_punctuation(char: char) -> bool {
 }
 
 /// Each step works on the pieces of the one before, with buffers of its own. The sink gets no empty piece.
-pub fn run(steps: &[PreTokenizer], piece: Piece, buffers: &mut [Buffers], sink: Sink) -> Result<()> {
+pub fn run(
+    steps: &[PreTokenizer],
+    piece: TextPiece,
+    buffers: &mut [PreTokenizeBuffers],
+    sink: PieceSink,
+) -> Result<()> {
     match (steps, buffers) {
         _ if piece.text.is_empty() => Ok(()),
         ([step, steps @ ..], [own, buffers @ ..]) => {
@@ -81,12 +86,12 @@ pub fn run(steps: &[PreTokenizer], piece: Piece, buffers: &mut [Buffers], sink: 
 }
 
 impl PreTokenizer {
-    pub fn at(pattern: Pattern, behavior: Behavior) -> Self {
+    pub fn at(pattern: TextPattern, behavior: Behavior) -> Self {
         Self::Split { pattern, behavior, invert: false }
     }
 
     pub fn at_chars(set: fn(char) -> bool, behavior: Behavior) -> Self {
-        Self::at(Pattern::Chars(set), behavior)
+        Self::at(TextPattern::Chars(set), behavior)
     }
 
     pub fn at_spaces() -> Self {
@@ -100,7 +105,7 @@ impl PreTokenizer {
         }
     }
 
-    fn apply(&self, piece: Piece, buffers: &mut Buffers, sink: Sink) -> Result<()> {
+    fn apply(&self, piece: TextPiece, buffers: &mut PreTokenizeBuffers, sink: PieceSink) -> Result<()> {
         match self {
             Self::Rewrite(normalizer) => {
                 normalizer.apply(piece, &mut buffers.text)?;
@@ -133,12 +138,18 @@ impl PreTokenizer {
 }
 
 /// Makes a piece from each start to the next. What lies before the first is dropped.
-fn cut(piece: Piece, mut starts: impl Iterator<Item = usize>, sink: Sink) -> Result<()> {
+fn cut(piece: TextPiece, mut starts: impl Iterator<Item = usize>, sink: PieceSink) -> Result<()> {
     let Some(mut start) = starts.next() else { return Ok(()) };
     starts.chain([piece.len()]).try_for_each(|end| sink(piece.slice(std::mem::replace(&mut start, end)..end)))
 }
 
-fn split_at(pattern: &Pattern, behavior: Behavior, invert: bool, piece: Piece, sink: Sink) -> Result<()> {
+fn split_at(
+    pattern: &TextPattern,
+    behavior: Behavior,
+    invert: bool,
+    piece: TextPiece,
+    sink: PieceSink,
+) -> Result<()> {
     let (mut word_start, mut after_match) = (0, false);
     let mut take = |segment: Range<usize>, is_match: bool| {
         let is_match = is_match != invert;

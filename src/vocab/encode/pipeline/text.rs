@@ -10,12 +10,12 @@ use crate::os::grow::Grow;
 use crate::vocab::TOKENIZING;
 
 #[derive(Clone, Copy)]
-pub struct Piece<'a> {
+pub struct TextPiece<'a> {
     pub text: &'a str,
     pub head: usize,
 }
 
-impl<'a> Piece<'a> {
+impl<'a> TextPiece<'a> {
     pub fn new(text: &'a str, is_first: bool) -> Self {
         Self { text, head: text.chars().next().filter(|_| is_first).map_or(0, char::len_utf8) }
     }
@@ -39,8 +39,8 @@ pub struct Text {
 
 impl Text {
     #[inline]
-    pub fn as_piece(&self) -> Piece<'_> {
-        Piece { text: &self.string, head: self.head }
+    pub fn as_piece(&self) -> TextPiece<'_> {
+        TextPiece { text: &self.string, head: self.head }
     }
 
     pub fn clear(&mut self) {
@@ -69,13 +69,13 @@ impl Text {
     }
 
     #[inline]
-    pub fn append(&mut self, piece: Piece) -> Result<()> {
+    pub fn append(&mut self, piece: TextPiece) -> Result<()> {
         self.reserve(piece.len(), piece.head).map(|string| string.push_str(piece.text))
     }
 
     #[inline]
     pub fn push(&mut self, text: &str, in_head: bool) -> Result<()> {
-        self.append(Piece { text, head: if in_head { text.len() } else { 0 } })
+        self.append(TextPiece { text, head: if in_head { text.len() } else { 0 } })
     }
 
     #[inline]
@@ -88,7 +88,7 @@ impl Text {
     #[inline]
     pub fn append_changed<I: IntoIterator<Item = char>>(
         &mut self,
-        piece: Piece,
+        piece: TextPiece,
         change: impl Fn(char) -> Option<I>,
     ) -> Result<()> {
         let mut done = 0;

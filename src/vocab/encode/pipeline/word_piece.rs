@@ -3,12 +3,12 @@
 use crate::error::Result;
 use crate::vocab::bytes::SPACE_MARK;
 use crate::vocab::encode::Session;
-use crate::vocab::tokens::{Attributes, Tokens};
-use crate::vocab::trie::Trie;
+use crate::vocab::tokens::{Attributes, VocabTokens};
+use crate::vocab::trie::ByteTrie;
 
 pub const USUAL_MAX_CHARS: usize = 100;
 
-pub struct Options {
+pub struct WordPieceOptions {
     pub unknown: String,
     /// Begins each piece inside a word.
     pub prefix: String,
@@ -17,31 +17,31 @@ pub struct Options {
 }
 
 pub struct WordPiece {
-    starts: Trie,
-    continuations: Trie,
+    starts: ByteTrie,
+    continuations: ByteTrie,
     /// In place of the vocabulary's.
     unknown: Option<i32>,
     max_chars: usize,
 }
 
 impl WordPiece {
-    pub fn new(options: &Options, vocabulary: &Tokens) -> Result<Self> {
+    pub fn new(options: &WordPieceOptions, vocabulary: &VocabTokens) -> Result<Self> {
         Ok(Self {
-            starts: Trie::new(vocabulary.iter())?,
-            continuations: Trie::new(after(options.prefix.as_bytes(), vocabulary))?,
+            starts: ByteTrie::new(vocabulary.iter())?,
+            continuations: ByteTrie::new(after(options.prefix.as_bytes(), vocabulary))?,
             unknown: vocabulary.find(&options.unknown),
             max_chars: options.max_chars,
         })
     }
 
     /// In GGUF a piece that begins a word has a space mark, and one inside a word has none.
-    pub fn with_marked_starts(tokens: &Tokens) -> Result<Self> {
+    pub fn with_marked_starts(tokens: &VocabTokens) -> Result<Self> {
         let is_inner = |&(id, text): &(i32, &[u8])| {
             !text.starts_with(SPACE_MARK) && !tokens.attributes(id).intersects(Attributes::HIDDEN)
         };
         Ok(Self {
-            starts: Trie::new(after(SPACE_MARK, tokens))?,
-            continuations: Trie::new(tokens.iter().filter(is_inner))?,
+            starts: ByteTrie::new(after(SPACE_MARK, tokens))?,
+            continuations: ByteTrie::new(tokens.iter().filter(is_inner))?,
             unknown: None,
             max_chars: USUAL_MAX_CHARS,
         })
@@ -67,6 +67,6 @@ impl WordPiece {
 }
 
 /// The tokens that have this prefix, without it.
-fn after<'a>(prefix: &[u8], tokens: &'a Tokens) -> impl Iterator<Item = (i32, &'a [u8])> {
+fn after<'a>(prefix: &[u8], tokens: &'a VocabTokens) -> impl Iterator<Item = (i32, &'a [u8])> {
     tokens.iter().filter_map(move |(id, text)| Some((id, text.strip_prefix(prefix)?)))
 }
