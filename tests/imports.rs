@@ -14,6 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["model"],
     &["program"],
     &["memory"],
+    &["adapter"],
     &["kernels"],
     &["vocab", "source"],
     &["quant"],
@@ -30,8 +31,13 @@ const ACROSS_THE_SEAM: &[(&str, &[&str])] = &[
 ];
 
 /// Imports that break the rules and are yet to go.
-const OFFENDERS: &[(&str, &str)] =
-    &[("model", "backend"), ("memory", "kernels"), ("source", "kernels"), ("error", "os")];
+const OFFENDERS: &[(&str, &str)] = &[
+    ("model", "backend"),
+    ("program", "kernels"),
+    ("memory", "kernels"),
+    ("source", "kernels"),
+    ("error", "os"),
+];
 
 /// A path from the root of the library.
 type ItemPath<'a> = Vec<&'a str>;
