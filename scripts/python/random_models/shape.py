@@ -1,12 +1,12 @@
 """The sizes and settings of a decoder."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .blocks import Dims
-from .layouts import tensors_of
+from .generator import describe
 
 Value = bool | int | float | str | list[bool] | list[int] | list[str]
 Keys = Mapping[str, Value]
@@ -31,8 +31,17 @@ class Shape:
     tied_output: bool = False
     # Further keys, without the architecture's prefix. They replace those that the sizes give; None leaves one out.
     settings: Settings = field(default_factory=dict)
-    # The optional blocks of `layouts.OPTIONS` that the model has.
+    # The optional tensors that the model has, as crates/test-models/src/families.rs names them.
     options: tuple[str, ...] = ()
+
+    @staticmethod
+    def tiny(architecture: str) -> "Shape":
+        """The model of the Rust tests, with this class's vocabulary and context."""
+        tiny = describe()[architecture]
+        keys = {key: value for key, value in tiny["keys"].items() if key not in ("vocab_size", "context_length")}
+        layers, width = keys.pop("block_count"), keys.pop("embedding_length")
+        head_size = width // (keys["attention.head_count"] or 1)
+        return Shape(architecture, layers, width, head_size=head_size, settings=keys, options=tuple(tiny["options"]))
 
     def but(self, settings: Settings | None = None, **sizes: Any) -> "Shape":
         """This shape with some settings and sizes changed."""
@@ -43,10 +52,13 @@ class Shape:
         merged = {**self._sizes(), **self.settings}
         return {f"{self.architecture}.{key}": value for key, value in merged.items() if value is not None}
 
-    def tensors(self) -> Iterator[tuple[str, Dims]]:
+    def tensors(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         """Each tensor's name and its shape as numpy has it, with the length of a row last."""
+        return ((tensor["name"], tuple(reversed(tensor["dims"]))) for tensor in self.description())
+
+    def description(self) -> Any:
         sizes = {**self._sizes(), **{key: value for key, value in self.settings.items() if value is not None}}
-        return tensors_of(self.architecture, sizes, self.options, self.tied_output)
+        return describe(self.architecture, json.dumps(sizes), *self.options, *["tied output"] * self.tied_output)
 
     def weight_count(self) -> int:
         return sum(math.prod(dims) for _, dims in self.tensors())

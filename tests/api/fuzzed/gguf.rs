@@ -3,7 +3,7 @@
 use llama::quant::TensorType;
 
 use super::{exercise, filler, key_list, scratch, smallest};
-use crate::support::tokenizers::{MODELS, tokens};
+use crate::support::tokenizers::{MODELS, WithTokenizer, tokens};
 use crate::support::{ARCHITECTURES, Gguf, Tiny};
 
 /// Follows every header: enough for the seeds' tensors.

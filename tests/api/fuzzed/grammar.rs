@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use llama::grammar::{Grammar, IndexedVocab, Triggers};
 
 use crate::support::Gguf;
+use crate::support::tokenizers::WithTokenizer;
 
 const MAX_STEPS: usize = 24;
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use llama::vocab::{Vocab, pre_tokenizers};
 
 use crate::support::Gguf;
-use crate::support::tokenizers::MODELS;
+use crate::support::tokenizers::{MODELS, WithTokenizer};
 
 /// Has something of all that a tokenizer may change on the way.
 const SAMPLE: &str =

@@ -134,7 +134,11 @@ fn has_eight_workers(test: &str) -> bool {
         return true;
     }
     let mut own_process = Command::new(std::env::current_exe().unwrap());
-    let output = own_process.args(["--exact", &format!("identical::{test}")]).env(CAP, "8").output().unwrap();
+    let output = own_process
+        .args(["--exact", &format!("inference::identical::{test}")])
+        .env(CAP, "8")
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
     false

@@ -11,7 +11,7 @@ use tempfile::tempdir;
 use crate::fuzzed::smallest;
 use crate::loading::adapter::lora;
 use crate::support::session::{Session, text};
-use crate::support::tokenizers::tokens;
+use crate::support::tokenizers::{WithTokenizer, tokens};
 use crate::support::{ARCHITECTURES, Gguf, Loaded, Tiny, c_path};
 
 const TINY: Tiny = Tiny::new("llama");

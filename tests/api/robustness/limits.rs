@@ -5,6 +5,7 @@ use llama::grammar::{Grammar, IndexedVocab, Triggers};
 use llama::source::{Access, Source};
 
 use crate::support::Gguf;
+use crate::support::tokenizers::WithTokenizer;
 
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, cause: &str) {

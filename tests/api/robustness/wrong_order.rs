@@ -11,7 +11,7 @@ use tempfile::tempdir;
 
 use crate::loading::adapter::lora;
 use crate::support::session::{Session, assert_cause, text};
-use crate::support::tokenizers::tokens;
+use crate::support::tokenizers::{WithTokenizer, tokens};
 use crate::support::{Loaded, Tiny, c_path};
 
 #[test]

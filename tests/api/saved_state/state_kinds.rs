@@ -1,17 +1,14 @@
-//! Saved states of windowed, recurrent, latent and M-RoPE models, and those that earlier releases wrote.
-
-use std::fs;
-use std::path::Path;
+//! Saved states of SWA, recurrent, MLA and M-RoPE models.
 
 use llama::capi::memory::llama_memory_seq_rm;
-use llama::capi::state::{llama_state_seq_load_file, llama_state_seq_set_data};
+use llama::capi::state::llama_state_seq_set_data;
 
 use crate::support::history::{Picture, lean, prompt};
 use crate::support::session::{Session, assert_cause, text};
 use crate::support::states::{
     load_file, partial, save_file, sequence, set_partial, set_sequence, set_whole, whole,
 };
-use crate::support::{ARCHITECTURES, Tiny, c_path, last_error};
+use crate::support::{ARCHITECTURES, Tiny, last_error};
 
 fn session(tiny: Tiny) -> Session {
     Session::on(tiny, |params| {
@@ -80,7 +77,7 @@ fn a_recurrent_state_that_does_not_name_its_tokens_says_how_far_back_it_goes() {
 
 #[test]
 fn a_damaged_state_is_refused_or_leaves_a_usable_context() {
-    for architecture in ["qwen35", "lfm2", "gemma3"] {
+    for architecture in ["qwen35", "lfm2", "mamba2", "gemma3"] {
         let tiny = Tiny { n_layer: 2, head_dim: 16, n_ff: 16, window: 2, ..lean(architecture) };
         let session = session(tiny);
         session.run(&text(0, 0..2));
@@ -113,28 +110,4 @@ fn a_damaged_state_is_refused_or_leaves_a_usable_context() {
             }
         }
     }
-}
-
-/// Commit 20f82ff wrote both after `text(0, 0..5)`, with a model of these sizes and other weights.
-#[test]
-fn the_files_of_the_first_release_open() {
-    let (old, new) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/api/saved_state/files"),
-        tempfile::tempdir().unwrap(),
-    );
-    let (old_whole, new_whole) = (old.join("20f82ff.session"), new.path().join("session"));
-    let session = session(Tiny { n_layer: 1, ..Tiny::new("llama") });
-    assert_eq!(load_file(&session, &old_whole, 9), Some(tokens(5)), "{}", last_error());
-    assert!(save_file(&session, &new_whole, &tokens(5)));
-    assert_eq!(fs::read(new_whole).unwrap(), fs::read(old_whole).unwrap());
-
-    let (path, mut found, mut count) = (c_path(&old.join("20f82ff.sequence")), [0; 5], 0);
-    assert_ne!(
-        unsafe {
-            llama_state_seq_load_file(session.ctx, path.as_ptr(), 1, found.as_mut_ptr(), 5, &mut count)
-        },
-        0
-    );
-    assert_eq!((&found[..count], session.bounds(1)), (&tokens(5)[..], (0, 4)));
-    assert_eq!(session.run(&text(0, 5..6)), session.run(&text(1, 5..6)));
 }

@@ -135,6 +135,12 @@ fn of_a_convolution() {
 }
 
 #[test]
+fn of_mamba2_alone_and_among_attention() {
+    edit_at_random("mamba2");
+    edit_at_random("nemotron_h");
+}
+
+#[test]
 fn of_a_window() {
     edit_at_random("gemma3");
 }
@@ -148,7 +154,7 @@ fn of_a_window_that_layers_share() {
 #[test]
 fn no_edit_keeps_a_sequence_from_going_on() {
     for (seed, architecture) in
-        seeds(2).flat_map(|seed| ["gemma3", "lfm2", "qwen35"].map(|name| (seed, name)))
+        seeds(2).flat_map(|seed| ["gemma3", "lfm2", "qwen35", "mamba2"].map(|name| (seed, name)))
     {
         let (session, mut random) = (session(architecture, 3, seed % 2 == 0), Random(seed));
         let (memory, mut below) = (session.memory, |limit| random.below(limit) as i32);

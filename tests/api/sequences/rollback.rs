@@ -10,7 +10,7 @@ use crate::support::history::{lean, prompt};
 use crate::support::session::{Item, Session, assert_cause, text, text_number};
 use crate::support::states::{sequence, set_sequence};
 
-const RECURRENT: [&str; 2] = ["qwen35", "lfm2"];
+const RECURRENT: [&str; 4] = ["qwen35", "lfm2", "mamba2", "nemotron_h"];
 pub const SEQUENCES: usize = 3;
 
 pub fn session(architecture: &'static str, n_ubatch: u32, unified: bool) -> Session {

@@ -1,11 +1,9 @@
 //! What the tests of every area share.
 
 pub mod folder;
-mod gguf;
 pub mod history;
 pub mod session;
 pub mod states;
-mod tiny;
 pub mod tokenizers;
 
 use std::cell::Cell;
@@ -18,8 +16,7 @@ use llama::capi::model::load::llama_model_load_from_file;
 use llama::capi::model::params::{llama_model_default_params, llama_model_params};
 use llama::capi::model::{llama_model, llama_model_free};
 
-pub use gguf::{Gguf, Tensor};
-pub use tiny::{ARCHITECTURES, Random, Tiny};
+pub use test_models::{ARCHITECTURES, Gguf, Random, Tensor, Tiny};
 
 pub fn c_path(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap()

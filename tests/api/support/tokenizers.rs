@@ -42,9 +42,15 @@ pub fn tokens(model: &str) -> Vec<(String, i32)> {
     tokens
 }
 
-impl Gguf {
+pub trait WithTokenizer {
     /// Adds the keys of a tokenizer with [`tokens`]. `pre` matters only to the kinds of BPE.
-    pub fn tokenizer(self, model: &str, pre: &str) -> Self {
+    fn tokenizer(self, model: &str, pre: &str) -> Self;
+
+    fn vocab(&self) -> Arc<Vocab>;
+}
+
+impl WithTokenizer for Gguf {
+    fn tokenizer(self, model: &str, pre: &str) -> Self {
         let tokens = tokens(model);
         self.key("tokenizer.ggml.model", model)
             .key("tokenizer.ggml.pre", pre)
@@ -56,7 +62,7 @@ impl Gguf {
             .key("tokenizer.ggml.eos_token_id", 2_u32)
     }
 
-    pub fn vocab(&self) -> Arc<Vocab> {
+    fn vocab(&self) -> Arc<Vocab> {
         Arc::new(Vocab::load(&Header::parse(&self.bytes()).unwrap().metadata).unwrap())
     }
 }

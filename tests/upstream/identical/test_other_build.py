@@ -10,8 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from random_models import random_tensors, write_model
-from random_models.layouts import LAYOUTS
+from random_models import decoders, random_tensors, write_model
 from random_models.published import PUBLISHED, smallest
 from support.cases import CACHE_TYPES, FAMILIES, MEMORY_KINDS, TYPES, WEIGHT_TYPES, write_lora
 from support.exactness import Type, random_tokens
@@ -158,7 +157,7 @@ def test_family(exercise, tmp_path, name):
     exercise(write(tmp_path, PUBLISHED[name]))
 
 
-@pytest.mark.parametrize("architecture", LAYOUTS)
+@pytest.mark.parametrize("architecture", decoders())
 def test_quantized_family(exercise, compare, model, architecture):
     shape = PUBLISHED[name] if (name := smallest(architecture)) else FAMILIES[architecture]
     path = model(shape, "Q4_K_M")
@@ -166,7 +165,7 @@ def test_quantized_family(exercise, compare, model, architecture):
     compare(("model", path, UNPACKED), ("context", ONE_UBATCH), *prompt_then_tokens(9))
 
 
-@pytest.mark.parametrize("architecture", LAYOUTS)
+@pytest.mark.parametrize("architecture", decoders())
 def test_generated_family(exercise, upstream, tmp_path, architecture):
     for _, sharpened in generate(upstream, tmp_path, architecture, seed=1):
         exercise(sharpened)

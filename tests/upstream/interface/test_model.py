@@ -6,9 +6,8 @@ import re
 import gguf
 import numpy as np
 import pytest
-from random_models import Shape, random_tensors, write_model
+from random_models import Shape, decoders, random_tensors, write_model
 from random_models.files import write_hollow
-from random_models.layouts import LAYOUTS
 from random_models.published import PUBLISHED, smallest
 from support import ROOT, STRICT, UPSTREAM_BIN, UPSTREAM_INCLUDES, UPSTREAM_SOURCE, run
 
@@ -19,6 +18,7 @@ SOURCE_FILES = {
     "glm4moe": "glm4-moe",
     "gpt-oss": "openai-moe",
     "granitemoe": "granite-moe",
+    "nemotron_h_moe": "nemotron-h",
 }
 
 
@@ -69,10 +69,12 @@ def with_depth(shape, layers):
 def with_width(shape, width):
     if shape.architecture == "lfm2":
         return shape.but(feed_forward=width)
+    if shape.architecture == "mamba2":
+        return shape.but(width=width)
     return shape.but(width=width, heads=width // shape.head_size, kv_heads=1)
 
 
-@pytest.mark.parametrize("architecture", LAYOUTS)
+@pytest.mark.parametrize("architecture", decoders())
 def test_sizes_are_labelled(both, tmp_path, architecture):
     """Upstream names a size after a model's depth and width, so those in its source are tried."""
     stem = SOURCE_FILES.get(architecture, architecture).replace("_", "-")

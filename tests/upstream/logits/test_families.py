@@ -5,14 +5,13 @@ import re
 
 import numpy as np
 import pytest
-from random_models import Shape, random_tensors, write_model
-from random_models.layouts import LAYOUTS
+from random_models import Shape, decoders, random_tensors, rewrite, write_model
 from random_models.published import PUBLISHED, smallest
 from random_models.variants import VARIANTS
 from support.cases import write_lora
 from support.exactness import Type, random_tokens, read_logits
 
-ONE_OF_EACH = [name for name in map(smallest, LAYOUTS) if name]
+ONE_OF_EACH = [name for name in map(smallest, decoders()) if name]
 
 
 def slow_unless(is_quick):
@@ -31,6 +30,11 @@ def write(tmp_path):
     return model
 
 
+@pytest.mark.parametrize("architecture", decoders())
+def test_tiny_model(ours, model, reference, architecture):
+    reference(model(Shape.tiny(architecture), "F32"), random_tokens(21)).check(ours)
+
+
 @pytest.mark.parametrize("name", slow_unless(lambda name: PUBLISHED[name].weight_count() < 6.5e6))
 def test_model(ours, write, reference, name):
     reference(write(name)).check(ours)
@@ -39,6 +43,19 @@ def test_model(ours, write, reference, name):
 @pytest.mark.parametrize("name", slow_unless(lambda name: name in ONE_OF_EACH))
 def test_quantized_model(ours, write, quantize, reference, name):
     reference(quantize(write(name), "MXFP4_MOE" if name.startswith("gpt-oss") else "Q4_K_M")).check(ours)
+
+
+@pytest.mark.parametrize("architecture", ["mamba2", "nemotron_h", "nemotron_h_moe"])
+def test_zeroing_any_tensor_of_a_mamba2_family_fails_the_check(ours, model, reference, tmp_path, architecture):
+    shape = Shape.tiny(architecture)
+    expected = reference(model(shape, "F32"), random_tokens(21))
+    # A selection bias changes the experts of too few positions to move the median.
+    for victim in (name for name, _ in shape.tensors() if name.startswith("blk.") and "exp_probs_b" not in name):
+
+        def zero(name, values, victim=victim):
+            return np.zeros_like(values) if name == victim else values
+
+        expected.assert_refuses(ours, rewrite(expected.path, tmp_path / f"no-{victim}.gguf", zero))
 
 
 @pytest.mark.parametrize("name", ["deepseek-v2-lite-joined", "phi4-mini-few-heads"])
@@ -176,7 +193,7 @@ def test_output_is_optional_and_an_unknown_tensor_is_refused(ours, tmp_path, nam
     assert "blk.0.attn_mystery.weight" in ours.log
 
 
-@pytest.mark.parametrize("architecture", ["mamba2", "rwkv7", "from-next-year"])
+@pytest.mark.parametrize("architecture", ["mamba", "rwkv7", "from-next-year"])
 def test_an_unsupported_architecture_is_named(ours, tmp_path, architecture):
     shape = Shape(architecture, layers=1)
     path = write_model(tmp_path / "model.gguf", shape, random_tensors(shape))

@@ -5,8 +5,7 @@ import re
 import gguf
 import numpy as np
 import pytest
-from random_models import rewrite
-from random_models.layouts import LAYOUTS
+from random_models import decoders, rewrite
 from support.exactness import random_tokens
 from support.generated import generate
 
@@ -16,17 +15,18 @@ VICTIMS = {
     "queries": r"\.attn_q(_b|kv)?\.weight",
     "router": r"\.ffn_gate_inp\.weight",
     "down": r"\.ffn_down(_exps)?\.weight",
+    "ssm": r"\.ssm_in\.weight",
 }
 
 
-@pytest.mark.parametrize("architecture", LAYOUTS)
+@pytest.mark.parametrize("architecture", decoders())
 def test_sharpened_model_passes_and_fails_once_a_part_is_zeroed(ours, upstream, reference, tmp_path, architecture):
     for _, path in generate(upstream, tmp_path, architecture, seed=1):
         expected = reference(path, TOKENS)
         expected.check(ours)
         names = [tensor.name for tensor in gguf.GGUFReader(path).tensors]
         present = {part: pattern for part, pattern in VICTIMS.items() if any(re.search(pattern, n) for n in names)}
-        assert {"queries", "down"} <= present.keys()
+        assert present.keys() >= ({"ssm"} if architecture == "mamba2" else {"queries", "down"})
         for part, pattern in present.items():
 
             def zero(name, values, pattern=pattern):
@@ -37,7 +37,7 @@ def test_sharpened_model_passes_and_fails_once_a_part_is_zeroed(ours, upstream, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 3, 4])
-@pytest.mark.parametrize("architecture", LAYOUTS)
+@pytest.mark.parametrize("architecture", decoders())
 def test_further_seeds(ours, upstream, quantize, reference, tmp_path, architecture, seed):
     for plain, sharp in generate(upstream, tmp_path, architecture, seed):
         for path in [sharp, plain, quantize(sharp, "Q8_0")] if seed == 2 else [sharp]:

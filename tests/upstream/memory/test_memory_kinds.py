@@ -74,7 +74,7 @@ def test_files(ends, models, tmp_path, kind, unified, flash):
     assert_close(found_alone, logits[0])
 
 
-@pytest.mark.parametrize("kind", ["window", "delta net", "latent"])
+@pytest.mark.parametrize("kind", ["window", "delta net", "mamba2 hybrid", "latent"])
 def test_quantized_caches(ends, models, tmp_path, kind):
     saver, loader = ends
     start, path = [models(kind), context(type_k=Type.Q8_0.value, type_v=Type.Q8_0.value)], tmp_path / "whole"
@@ -116,7 +116,7 @@ def test_a_picture_keeps_its_rows_and_columns(ends, models, tmp_path):
     assert_close(loader.script(*start, ("load_file", path), *more)[-1], logits)
 
 
-@pytest.mark.parametrize("kind", ["window", "delta net", "convolution"])
+@pytest.mark.parametrize("kind", ["window", "delta net", "convolution", "mamba2", "mamba2 hybrid"])
 def test_a_sequence_from_upstream_can_go_back(ours, upstream, models, tmp_path, kind):
     start, path = [models(kind), context()], tmp_path / "single"
     *_, expected = upstream.script(
@@ -129,7 +129,7 @@ def test_a_sequence_from_upstream_can_go_back(ours, upstream, models, tmp_path, 
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize("kind", ["window", "delta net", "convolution"])
+@pytest.mark.parametrize("kind", ["window", "delta net", "convolution", "mamba2", "mamba2 hybrid"])
 def test_checkpoints(ends, models, kind):
     saver, loader = ends
     start = [models(kind), context()]

@@ -11,7 +11,7 @@ PROMPT = [300 + index * 7 % 101 for index in range(700)]
 OPTIONS = ["-c", 4096, "-ub", 64, "-t", 1, "--no-warmup", "--no-jinja", "--chat-template", "chatml"]
 
 
-@pytest.fixture(scope="module", params=["delta net", "convolution", "window"])
+@pytest.fixture(scope="module", params=["delta net", "convolution", "mamba2", "window"])
 def path(request, tmp_path_factory):
     """The server needs a tokenizer."""
     return with_vocabulary(tmp_path_factory.mktemp("reuse"), MEMORY_KINDS[request.param], "llama-spm")

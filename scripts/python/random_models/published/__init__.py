@@ -4,9 +4,9 @@ Widths, depths, vocabularies and windows are cut down. A model has the published
 or its entry says otherwise.
 """
 
-from . import deepseek, gemma, llama, others, qwen
+from . import deepseek, gemma, llama, mamba, others, qwen
 
-PUBLISHED = llama.models() | deepseek.models() | qwen.models() | gemma.models() | others.models()
+PUBLISHED = llama.models() | deepseek.models() | qwen.models() | gemma.models() | mamba.models() | others.models()
 
 
 def smallest(architecture: str) -> str | None:

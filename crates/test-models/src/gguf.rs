@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use llama::quant::TensorType;
+const TYPE_F32: u32 = 0;
 
 /// A value that a GGUF key can hold.
 pub trait Field {
@@ -91,7 +91,7 @@ impl Gguf {
     /// Adds an F32 tensor or replaces it.
     pub fn tensor(self, name: &str, dims: &[usize], values: &[f32]) -> Self {
         let data = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-        self.raw_tensor(name, TensorType::F32 as u32, dims, data)
+        self.raw_tensor(name, TYPE_F32, dims, data)
     }
 
     pub fn raw_tensor(self, name: &str, type_id: u32, dims: &[usize], data: Vec<u8>) -> Self {
