@@ -81,9 +81,11 @@ pub unsafe fn apply_to_array(sampler: &mut dyn Sampler, array: &mut llama_token_
     // SAFETY: the caller's contract.
     let mut candidates = unsafe { from_array(array) }?;
     let outcome = sampler.apply(&mut candidates);
-    // An empty slice has a made-up address, which a caller must not be handed in place of its own.
-    let data = if array.size == 0 { array.data } else { candidates.items.as_mut_ptr().cast() };
-    *array = llama_token_data_array { data, ..to_array(candidates) };
+    let left = to_array(candidates);
+    // The caller's own pointer moves on: one from the slice would reach only what is left, and an empty slice has a
+    // made-up address.
+    let data = if array.size == 0 { array.data } else { array.data.with_addr(left.data.addr()) };
+    *array = llama_token_data_array { data, ..left };
     outcome
 }
 

@@ -22,11 +22,11 @@ const IN_USE: &str = "is in use by a call that has not returned";
 
 /// On a model that suits Miri, which is slow and maps no file.
 fn small_session() -> Session {
-    let tiny = Tiny { n_head: 1, n_ff: 32, ..Tiny::new("llama") };
+    let tiny = Tiny { n_vocab: 16, n_layer: 1, n_head: 1, head_dim: 16, n_ff: 16, ..Tiny::new("llama") };
     let load_mode = llama_load_mode::LLAMA_LOAD_MODE_NONE.into();
     let model =
         Loaded::with_params(&tiny.gguf(), llama_model_params { load_mode, ..llama_model_default_params() });
-    Session::of_model(tiny, model.unwrap(), |params| params.n_ctx = 256)
+    Session::of_model(tiny, model.unwrap(), |params| (params.n_ctx, params.n_ubatch) = (256, 1))
 }
 
 /// A closure that C calls, and how often it did.
