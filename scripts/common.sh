@@ -17,8 +17,28 @@ die() {
 
 has() { command -v "$1" >/dev/null; }
 
+# Gathers what could not be tested, and shows it when the outermost script that called this ends, pass or fail.
+# Tests in any language add a line to the file that LLAMA_RS_NOT_TESTED names.
+report_untested_at_exit() {
+    [[ -n ${LLAMA_RS_NOT_TESTED:-} ]] && return
+    LLAMA_RS_NOT_TESTED=$(mktemp)
+    export LLAMA_RS_NOT_TESTED
+    trap 'sort -u "$LLAMA_RS_NOT_TESTED" | sed "s/^/NOT TESTED: /" >&2; rm "$LLAMA_RS_NOT_TESTED"' EXIT
+}
+
+# rust_tests CARGO_COMMAND ARGUMENT...: runs `CARGO_COMMAND test`. The library logs straight to standard error, past the
+# test runner's capture, so that is shown only on failure.
+rust_tests() {
+    local log status=0
+    report_untested_at_exit
+    "$1" test --no-run "${@:2}"
+    { log=$("$1" test "${@:2}" 2>&1 >&3) || status=$?; } 3>&1
+    sed -n "s/.*NOT TESTED: /${LLAMA_RS_CROSS:+on emulated $LLAMA_RS_CROSS, }/p" <<<"$log" >>"$LLAMA_RS_NOT_TESTED"
+    ((status == 0)) || die "tests failed. The log ends:"$'\n'"$(tail -n 40 <<<"$log")"
+}
+
 # install_packages DEBIAN_PACKAGE...
-install_packages() {
+install_packages() (
     local as_root=()
     has apt-get || die "please install these, which go by their Debian names here: $*"
     if ((EUID != 0)); then
@@ -26,9 +46,10 @@ install_packages() {
         as_root=(sudo)
     fi
     say "Installing $*"
+    lock apt
     "${as_root[@]}" apt-get update -qq >&2
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >&2
-}
+)
 
 # need COMMAND...: installs those that are missing.
 need() {

@@ -145,6 +145,8 @@ prepare_comparison() {
     build_cross
 }
 
+short_kernel_tests=(every_tier_agrees the_largest_codes every_size_of_tile)
+
 # cross_command COMMAND ARGUMENT...: the commands that scripts/aarch64 and scripts/riscv64 share. Each has its `usage`.
 cross_command() {
     [[ ${1:-} == run ]] || cd "$root"
@@ -163,7 +165,13 @@ cross_command() {
             use_emulator
             exec "$LLAMA_RS_QEMU" "${@:2}"
             ;;
+        kernels:1)
+            use_cross_compilers
+            use_emulator
+            rust_tests cross_cargo --release --package llama-rs-kernels --lib -- "${short_kernel_tests[@]}"
+            ;;
         test:*)
+            report_untested_at_exit
             need make pkg-config
             prepare_comparison
             scripts/fetch-models

@@ -28,6 +28,13 @@ from random_models.block_formats import Codec, convert  # noqa: E402
 from support.exactness import Reference, random_tokens  # noqa: E402
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Hands the reasons for skips to the script that runs the suite, which shows them last."""
+    with open(os.environ.get("LLAMA_RS_NOT_TESTED", os.devnull), "a") as untested:
+        for report in terminalreporter.stats.get("skipped", []):
+            print(f"{report.longrepr[2].removeprefix('Skipped: ')} ({Path(report.fspath).name})", file=untested)
+
+
 def _existing(path, remedy):
     if not path.exists():
         pytest.fail(f"{path} is missing: run {remedy}", pytrace=False)
