@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use llama::capi::batch::llama_encode;
 use llama::capi::context::{llama_n_ctx, llama_set_abort_callback, llama_set_n_threads};
 use llama::capi::memory::*;
+use llama::capi::model::properties::llama_model_is_recurrent;
 use llama::capi::sampler::*;
 use llama::capi::state::*;
 
@@ -104,7 +105,9 @@ impl Walk {
 
     fn bad_batch(&mut self, sequence: usize) {
         let mut batch = self.batch(sequence);
-        let (at, fault) = (self.random.below(batch.len()), self.random.below(5));
+        // Without a KV cache, no batch is too long.
+        let faults = if unsafe { llama_model_is_recurrent(self.session.model.0) } { 4 } else { 5 };
+        let (at, fault) = (self.random.below(batch.len()), self.random.below(faults));
         match fault {
             0 => batch[at].token = self.pick(&BAD_IDS),
             1 => batch[at].sequences = vec![self.pick(&BAD_IDS)],

@@ -29,7 +29,7 @@ fn neither_eviction_nor_the_split_changes_a_bit() {
 }
 
 #[test]
-fn it_holds_only_the_window_and_a_micro_batch() {
+fn it_holds_only_the_window_and_a_ubatch() {
     for (swa_full, lowest, most_slots) in [(false, 288, 128), (true, 0, 300)] {
         let session = session(GEMMA, 4, swa_full);
         session.run(&prompt(text(0, 0..300)));
@@ -47,7 +47,7 @@ fn it_holds_only_the_window_and_a_micro_batch() {
 }
 
 #[test]
-fn a_picture_without_a_causal_mask_may_exceed_the_window_and_the_micro_batch() {
+fn a_picture_without_a_causal_mask_may_exceed_the_window_and_the_ubatch() {
     for architecture in ["gemma3", "gemma4"] {
         let run = |n_ubatch, swa_full, causal| {
             let session = session(lean(architecture), n_ubatch, swa_full);

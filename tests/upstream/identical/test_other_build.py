@@ -199,7 +199,7 @@ def test_cache_type(ours, other, compare, tmp_path, kind, type_k, type_v, flash)
     compare(model, context, *prompt_then_tokens(), *edits(tmp_path, can_shift))
 
 
-@pytest.mark.parametrize("kind", ["attention", "window", "delta net", "latent"])
+@pytest.mark.parametrize("kind", ["attention", "swa", "delta net", "mla"])
 def test_long_prompt(compare, tmp_path, kind):
     path = write(tmp_path, MEMORY_KINDS.get(kind, FAMILIES["llama"]))
     context = "context", ONE_UBATCH | {"n_ctx": 1024}

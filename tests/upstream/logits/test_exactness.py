@@ -75,7 +75,7 @@ def test_uneven_shape(ours, model, reference, shape, file_type):
         expected.check(ours, load=load)
 
 
-def test_prompt_of_several_micro_batches(ours, model, reference):
+def test_prompt_of_several_ubatches(ours, model, reference):
     reference(model(LLAMA, "F16"), random_tokens(601)).check(ours)
 
 

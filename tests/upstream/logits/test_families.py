@@ -79,7 +79,7 @@ def test_quantized_cache(ours, write, reference, name, type_k, type_v):
     reference(write(name), context=context).check(ours)
 
 
-def test_a_latent_cache_needs_only_the_type_of_its_keys(ours, write):
+def test_an_mla_cache_needs_only_the_type_of_its_keys(ours, write):
     """It holds no values. Upstream refuses a context in which their type is another."""
     path, keys = write("deepseek-v2-few-heads"), {"type_k": Type.Q8_0.value}
     expected = read_logits(ours, path, random_tokens(9), context=keys | {"type_v": Type.Q8_0.value})
@@ -87,13 +87,13 @@ def test_a_latent_cache_needs_only_the_type_of_its_keys(ours, write):
 
 
 @pytest.mark.parametrize("name", ["gemma2-low-caps", "lfm2-few-heads"])
-def test_many_windows_and_micro_batches(ours, write, reference, name):
+def test_many_windows_and_ubatches(ours, write, reference, name):
     """A windowed cache this small has to reuse its cells."""
     reference(write(name), random_tokens(300), context={"n_ubatch": 32, "swa_full": 0}).check(ours)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "window"), [("gemma3-1b", 512), ("gemma4-e2b", 512), ("gpt-oss-20b", 128)])
+@pytest.mark.parametrize(("name", "swa"), [("gemma3-1b", 512), ("gemma4-e2b", 512), ("gpt-oss-20b", 128)])
 def test_past_the_published_window(ours, model, reference, name, window):
     shape = PUBLISHED[name].but({"attention.sliding_window": window})
     reference(model(shape, "F16"), random_tokens(5 * window // 2), context={"n_ctx": 2048, "swa_full": 0}).check(ours)

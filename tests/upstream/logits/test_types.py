@@ -13,7 +13,7 @@ from support.exactness import Reference, Type, random_tokens
 
 LOADS = [None, {"use_extra_bufts": 0}]
 
-# Odd numbers of rows, and of blocks in a row of the feed-forward's output.
+# Odd numbers of rows, and of blocks in a row of the FFN's output.
 DENSE = Shape(layers=1, vocab_size=389, feed_forward=768)
 EXPERTS = Shape("qwen3moe", layers=1, vocab_size=133, feed_forward=256, experts=4, experts_used=2, tied_output=True)
 

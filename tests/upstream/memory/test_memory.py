@@ -93,7 +93,7 @@ def random_operations(generator, unified):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("unified", [False, True])
 def test_random_operations(both, model, unified, seed):
-    # One micro-batch, since upstream's results depend on the split when positions repeat.
+    # One ubatch, since upstream's results depend on the split when positions repeat.
     context = {"n_ctx": 256, "n_seq_max": SEQUENCES, "kv_unified": unified} | TRUTH_CONTEXT
     commands = [model, ("context", context), *random_operations(random.Random(seed), unified)]
     answers = assert_agree(both, commands)

@@ -1,4 +1,4 @@
-"""Sliding windows, recurrent states, latent keys and M-RoPE: their memory and saved state, beside upstream's."""
+"""SWA, recurrent states, MLA and M-RoPE: their memory and saved state, beside upstream's."""
 
 import random
 
@@ -47,6 +47,11 @@ def context(**params):
     } | params
 
 
+def readable_by_upstream(kind, state):
+    """A model without a KV cache has its tokens' positions in the appendix of every buffer."""
+    return state.partition("llama-rs")[0] if kind == "mamba2" else state
+
+
 def decode(tokens, sequence=0):
     return "decode", [f"{token}/{sequence}" for token in tokens]
 
@@ -60,8 +65,8 @@ def test_files(ends, models, tmp_path, kind, unified, flash):
         tmp_path / "a",
         tmp_path / "b",
     )
-    # Upstream refuses a whole file with an appendix, which a convolution needs unless the file names its tokens.
-    others = [] if kind == "convolution" else [decode(TEXT[:3], 1)]
+    # Upstream refuses a whole file with an appendix, which these need unless the file names their tokens.
+    others = [] if kind in ("convolution", "mamba2 hybrid") else [decode(TEXT[:3], 1)]
     *_, saved, size, _, logits = saver.script(
         *start, decode(TEXT), *others, ("save_file", whole, TEXT), ("save_seq_file", single, 0, TEXT), *CONTINUE
     )
@@ -74,7 +79,7 @@ def test_files(ends, models, tmp_path, kind, unified, flash):
     assert_close(found_alone, logits[0])
 
 
-@pytest.mark.parametrize("kind", ["window", "delta net", "mamba2 hybrid", "latent"])
+@pytest.mark.parametrize("kind", ["swa", "delta net", "mamba2 hybrid", "mla"])
 def test_quantized_caches(ends, models, tmp_path, kind):
     saver, loader = ends
     start, path = [models(kind), context(type_k=Type.Q8_0.value, type_v=Type.Q8_0.value)], tmp_path / "whole"
@@ -88,10 +93,8 @@ def test_quantized_caches(ends, models, tmp_path, kind):
 def test_buffers_come_back_byte_for_byte(ours, upstream, models, kind):
     start, states = [models(kind), context()], ["get_state", "get_state 1 0", f"get_state 1 {PARTIAL}", "get_state 0 0"]
     expected = upstream.script(*start, decode(TEXT[:24], 1), *states)[3:]
-    assert ours.script(*start, ("set_state", expected[0].encode("latin-1")), *states)[2:] == [
-        len(expected[0]),
-        *expected,
-    ]
+    size, *found = ours.script(*start, ("set_state", expected[0].encode("latin-1")), *states)[2:]
+    assert [size, *(readable_by_upstream(kind, state) for state in found)] == [len(expected[0]), *expected]
 
 
 def test_upstream_stops_before_an_appendix(ours, upstream, models, tmp_path):
@@ -116,7 +119,7 @@ def test_a_picture_keeps_its_rows_and_columns(ends, models, tmp_path):
     assert_close(loader.script(*start, ("load_file", path), *more)[-1], logits)
 
 
-@pytest.mark.parametrize("kind", ["window", "delta net", "convolution", "mamba2", "mamba2 hybrid"])
+@pytest.mark.parametrize("kind", ["swa", "delta net", "convolution", "mamba2", "mamba2 hybrid"])
 def test_a_sequence_from_upstream_can_go_back(ours, upstream, models, tmp_path, kind):
     start, path = [models(kind), context()], tmp_path / "single"
     *_, expected = upstream.script(
@@ -129,7 +132,7 @@ def test_a_sequence_from_upstream_can_go_back(ours, upstream, models, tmp_path, 
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize("kind", ["window", "delta net", "convolution", "mamba2", "mamba2 hybrid"])
+@pytest.mark.parametrize("kind", ["swa", "delta net", "convolution", "mamba2", "mamba2 hybrid"])
 def test_checkpoints(ends, models, kind):
     saver, loader = ends
     start = [models(kind), context()]
@@ -138,7 +141,7 @@ def test_checkpoints(ends, models, kind):
     *_, size, bounds, removed, status, found = loader.script(
         *start, decode(TEXT * 8), *restore, "decode 7", "logits -1"
     )
-    assert (size, bounds[0][1], removed, status) == (len(checkpoint), 49, 1, 0)
+    assert (size, bounds[0][1], removed, status) == (len(readable_by_upstream(kind, checkpoint)), 49, 1, 0)
     assert_close(found, expected)
 
 
@@ -154,17 +157,17 @@ def test_interleaved_and_copied_sequences(both, models, kind, unified):
     assert assert_agree(both, commands)[2::6] == [0, 0, 0]
 
 
-@pytest.mark.parametrize("kind", ["window", "shared window", "convolution", "latent"])
+@pytest.mark.parametrize("kind", ["swa", "shared swa", "convolution", "mla"])
 def test_context_shift(both, models, kind):
     shift = ["seq_rm 0 4 44", "seq_add 0 44 -1 -40", "decode 2", "logits -1", decode(TEXT[:39]), "logits -1"]
-    # One micro-batch: after a second shift of a window, upstream's results depend on the split.
+    # One ubatch: after a second shift of a window, upstream's results depend on the split.
     assert_agree(both, [models(kind), context(swa_full=1, n_ubatch=512, **TRUTH_CONTEXT), decode(TEXT), *shift, *shift])
 
 
 def test_which_windows_can_shift(both, models):
     sizes = [(n_ctx, full, unified) for n_ctx in (256, 512, 1024) for full in (0, 1) for unified in (0, 1)]
     contexts = [context(n_ctx=n_ctx, swa_full=full, kv_unified=unified, n_ubatch=230) for n_ctx, full, unified in sizes]
-    answers = assert_agree(both, [models("window"), *(step for made in contexts for step in (made, "context_sizes"))])
+    answers = assert_agree(both, [models("swa"), *(step for made in contexts for step in (made, "context_sizes"))])
     assert {answer[7] for answer in answers[2::2]} == {0, 1}
 
 

@@ -11,7 +11,7 @@ PROMPT = [300 + index * 7 % 101 for index in range(700)]
 OPTIONS = ["-c", 4096, "-ub", 64, "-t", 1, "--no-warmup", "--no-jinja", "--chat-template", "chatml"]
 
 
-@pytest.fixture(scope="module", params=["delta net", "convolution", "mamba2", "window"])
+@pytest.fixture(scope="module", params=["delta net", "convolution", "mamba2", "swa"])
 def path(request, tmp_path_factory):
     """The server needs a tokenizer."""
     return with_vocabulary(tmp_path_factory.mktemp("reuse"), MEMORY_KINDS[request.param], "llama-spm")
@@ -53,7 +53,7 @@ def test_a_chat_comes_back_from_the_prompt_cache_and_from_a_file(ours, path, tmp
 @pytest.fixture(scope="module")
 def gemma(tmp_path_factory):
     """With the window of the smaller Gemma 3 models."""
-    shape = MEMORY_KINDS["window"].but({"attention.sliding_window": 512})
+    shape = MEMORY_KINDS["swa"].but({"attention.sliding_window": 512})
     return with_vocabulary(tmp_path_factory.mktemp("gemma"), shape, "llama-spm")
 
 

@@ -159,7 +159,7 @@ def test_imatrix_on_smollm2(ours, real_model, smollm2_importance, tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ["qwen3moe", "deepseek2", "qwen35"])
-def test_imatrix_with_experts_latent_attention_and_recurrence(ours, upstream, tmp_path, architecture):
+def test_imatrix_with_moe_mla_and_recurrence(ours, upstream, tmp_path, architecture):
     upstream.tool("test-llama-archs", "-s", 1, "-a", f"^{architecture}$", "-o", tmp_path)
     model = max(tmp_path.iterdir())
     found, expected = (measure_importance(library, model, tmp_path / "m.gguf") for library in (ours, upstream))

@@ -76,7 +76,7 @@ def test_good_arguments_at_the_wrong_time(check, scene):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "kind"),
-    [*((scene, "attention") for scene in SCENES), ("used", "window"), ("used", "hybrid")],
+    [*((scene, "attention") for scene in SCENES), ("used", "swa"), ("used", "hybrid")],
 )
 def test_bad_arguments_at_any_time_and_on_any_memory(check, scene, kind):
     check(scene, kind, calls_on_a_model)

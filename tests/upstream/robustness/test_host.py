@@ -62,7 +62,7 @@ def survives(ours, tmp_path_factory):
 
 
 def test_any_large_allocation_may_fail(survives, tmp_path):
-    survives("life", tiny_model(tmp_path, "window", vocab_size=262_144))
+    survives("life", tiny_model(tmp_path, "swa", vocab_size=262_144))
 
 
 def test_so_may_those_of_a_real_vocabulary(survives, real_model):

@@ -58,7 +58,7 @@ def converse(server, seed):
     return answer["timings"]["cache_n"]
 
 
-@pytest.mark.parametrize("kind", ["window", "hybrid"])
+@pytest.mark.parametrize("kind", ["swa", "hybrid"])
 @pytest.mark.parametrize("options", [[], ["-np", 2, "-ub", 32]], ids=["defaults", "separate caches"])
 def test_no_request_fails_with_checkpoints_and_the_cache_in_ram(ours, tmp_path, kind, options):
     model = tiny_model(tmp_path, kind)
@@ -68,7 +68,7 @@ def test_no_request_fails_with_checkpoints_and_the_cache_in_ram(ours, tmp_path, 
         log = (tmp_path / "server.log").read_text(errors="replace")
     print(f"{sum(count > 0 for count in reused)} of {ROUND} requests reused {sum(reused)} tokens")
     assert "found better prompt" in log and " E libllama-rs" not in log
-    assert kind != "window" or "created context checkpoint" in log
+    assert kind != "swa" or "created context checkpoint" in log
 
 
 def resident_kib(server):

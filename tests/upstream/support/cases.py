@@ -26,14 +26,14 @@ FAMILIES = {
 
 SMALL = {"width": 64, "feed_forward": 64, "vocab_size": 64}
 MEMORY_KINDS = {
-    "window": PUBLISHED["gemma3-1b"].but(head_size=64, **SMALL),
-    "shared window": PUBLISHED["gemma4-e2b"].but(heads=2, width=64, vocab_size=64),
+    "swa": PUBLISHED["gemma3-1b"].but(head_size=64, **SMALL),
+    "shared swa": PUBLISHED["gemma4-e2b"].but(heads=2, width=64, vocab_size=64),
     "delta net": PUBLISHED["qwen3.5-few-heads"].but(heads=2, **SMALL),
     "convolution": PUBLISHED["lfm2-few-heads"].but(feed_forward=64, vocab_size=64),
     "mamba2": PUBLISHED["mamba-codestral-few-heads"].but(width=64, vocab_size=64),
     "mamba2 hybrid": PUBLISHED["nemotron-h-few-heads"].but(width=64, vocab_size=64),
     "m-rope": PUBLISHED["qwen2-vl-few-heads"].but(feed_forward=64, vocab_size=64),
-    "latent": PUBLISHED["deepseek-v2-lite"].but(
+    "mla": PUBLISHED["deepseek-v2-lite"].but(
         {"attention.q_lora_rank": 32}, heads=2, experts=8, width=64, vocab_size=64
     ),
 }

@@ -21,7 +21,7 @@ _DELTA_NET = {"ssm.conv_kernel": 4, "ssm.state_size": 16, "ssm.group_count": 1, 
 _DELTA_NET |= {"ssm.inner_size": 32, "full_attention_interval": 2, "rope.dimension_sections": [6, 5, 5, 0]}
 SHAPES = {
     "attention": _LLAMA,
-    "window": _LLAMA.but({"attention.sliding_window": 4, "attention.sliding_window_pattern": 2}, architecture="gemma3"),
+    "swa": _LLAMA.but({"attention.sliding_window": 4, "attention.sliding_window_pattern": 2}, architecture="gemma3"),
     "hybrid": _LLAMA.but(_DELTA_NET, architecture="qwen35"),
     "experts": _LLAMA.but(architecture="qwen3moe", experts=4, experts_used=2),
 }

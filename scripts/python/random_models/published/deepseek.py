@@ -1,4 +1,4 @@
-"""Models with latent attention."""
+"""Models with MLA."""
 
 from ..shape import Settings, Shape
 from .common import few_heads, model, with_experts, yarn
@@ -12,7 +12,7 @@ def _joined(shape: Shape) -> Shape:
     return shape.but({**sizes, **{f"attention.{part}_length_mla": None for part in _KV}}, kv_heads=shape.heads)
 
 
-def _latent(rank: int, unrotated: int = 128, values: int = 128) -> Settings:
+def _mla(rank: int, unrotated: int = 128, values: int = 128) -> Settings:
     return {
         "rope.dimension_count": 64,
         "attention.kv_lora_rank": rank,
@@ -24,7 +24,7 @@ def _latent(rank: int, unrotated: int = 128, values: int = 128) -> Settings:
 
 
 def models() -> dict[str, Shape]:
-    common = model("deepseek2", 16, 1, 0, 1e4, context=163840).but(_latent(512)).but(yarn(40.0, 4096))
+    common = model("deepseek2", 16, 1, 0, 1e4, context=163840).but(_mla(512)).but(yarn(40.0, 4096))
     common = common.but({"leading_dense_block_count": 1, "expert_shared_count": 2})
     common = common.but({"rope.scaling.yarn_log_multiplier": 0.0707, "expert_gating_func": 1})
     # Upstream wants the query's rank unless the model has the 27 layers of V2-Lite.
@@ -33,7 +33,7 @@ def models() -> dict[str, Shape]:
     )
     early: Settings = {"expert_gating_func": None, "expert_group_count": None, "expert_group_used_count": None}
     deep = with_experts(lite, 2, 4).but(
-        {**_latent(32, 32, 32), "attention.q_lora_rank": None}, layers=27, width=64, heads=2
+        {**_mla(32, 32, 32), "attention.q_lora_rank": None}, layers=27, width=64, heads=2
     )
     v2 = with_experts(common, 6, 160).but(
         {
@@ -56,7 +56,7 @@ def models() -> dict[str, Shape]:
         options=("selection bias",),
     )
     unscaled: Settings = dict.fromkeys([*yarn(1.0, 0), "rope.scaling.yarn_log_multiplier"])
-    glm = with_experts(r1, 4, 64).but({**_latent(512, 192, 256), **unscaled, "rope.freq_base": 1e6}, heads=20)
+    glm = with_experts(r1, 4, 64).but({**_mla(512, 192, 256), **unscaled, "rope.freq_base": 1e6}, heads=20)
     glm = glm.but({"expert_weights_scale": 1.8, "expert_group_count": 1, "expert_group_used_count": 1})
     return {
         "deepseek-v2-lite": lite,
