@@ -1,4 +1,4 @@
-"""Fixtures for comparing our library with upstream's. docs/testing.md describes them."""
+"""Fixtures for comparing our library with upstream's."""
 
 import functools
 import os

@@ -93,7 +93,7 @@ def test_many_windows_and_ubatches(ours, write, reference, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "swa"), [("gemma3-1b", 512), ("gemma4-e2b", 512), ("gpt-oss-20b", 128)])
+@pytest.mark.parametrize(("name", "window"), [("gemma3-1b", 512), ("gemma4-e2b", 512), ("gpt-oss-20b", 128)])
 def test_past_the_published_window(ours, model, reference, name, window):
     shape = PUBLISHED[name].but({"attention.sliding_window": window})
     reference(model(shape, "F16"), random_tokens(5 * window // 2), context={"n_ctx": 2048, "swa_full": 0}).check(ours)
