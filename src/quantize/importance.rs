@@ -8,7 +8,8 @@ use std::path::Path;
 use zerocopy::IntoBytes;
 
 use super::Importance;
-use crate::error::{Result, Within, try_resize};
+use crate::error::{Result, Within};
+use crate::os::grow::Grow;
 use crate::quant::TensorType;
 use crate::source::{Access, Source, Strings, TensorInfo, Value};
 
@@ -40,7 +41,7 @@ impl ImportanceFile {
         let floats = |tensor: &TensorInfo| -> Result<Vec<f32>> {
             ensure!(tensor.ty == TensorType::F32, "tensor '{}' is not F32", tensor.name);
             let mut values = Vec::new();
-            try_resize(&mut values, tensor.elements(), 0.0, "an importance matrix")?;
+            values.try_resize(tensor.elements(), 0.0, "an importance matrix")?;
             source.read_at(tensor, 0, values.as_mut_bytes()).map(|()| values)
         };
         let mut means = BTreeMap::new();
@@ -113,6 +114,6 @@ fn array<T: IntoBytes + zerocopy::FromBytes + Clone + Default>(
     let len =
         number(file).filter(|&len| len > 0 && u64::from(len) * size_of::<T>() as u64 <= file.limit())?;
     let mut elements = Vec::new();
-    try_resize(&mut elements, len as usize, T::default(), "an importance matrix").ok()?;
+    elements.try_resize(len as usize, T::default(), "an importance matrix").ok()?;
     file.read_exact(elements.as_mut_bytes()).ok().map(|()| elements)
 }

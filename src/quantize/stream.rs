@@ -5,7 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use super::Limits;
 use super::piece::{PIECE_LEN, Piece};
 use crate::backend::cpu::{Team, Worker};
-use crate::error::{Error, Result, try_resize};
+use crate::error::{Error, Result};
+use crate::os::grow::Grow;
 
 /// Enough that threads seldom wait for the last piece of a round.
 const PIECES_FOR_A_THREAD: usize = 32;
@@ -50,7 +51,7 @@ impl Stream {
                 round.push(piece);
             }
             let [filling, full] = &mut self.buffers;
-            try_resize(filling, round.iter().map(Piece::byte_len).sum(), 0, "converted tensors")?;
+            filling.try_resize(round.iter().map(Piece::byte_len).sum(), 0, "converted tensors")?;
             let mut room = &mut filling[..];
             let conversions = round
                 .iter()

@@ -23,7 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use gguf::{ALIGNMENT, Entry, Header, Keys, header};
+pub use gguf::{ALIGNMENT, Header, Keys, TensorEntry, header};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use origin::{Kept, Stamps};
 pub use tensor::{TensorBytes, TensorInfo};

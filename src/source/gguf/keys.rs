@@ -3,35 +3,20 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use llama_rs_gguf::{StoredValue, ValueType};
 
-use super::fields::Fields;
-use super::{MAGIC, MAX_KEYS};
-use crate::error::{Result, try_resize};
+use super::read_header;
+use crate::error::Result;
 use crate::os::grow::try_collect;
 use crate::source::store::Store;
 use crate::source::{Array, Metadata, Value};
 
-/// Numbered as `gguf_type`.
-#[derive(Clone, Copy)]
-enum Kind {
-    U8 = 0,
-    U16 = 2,
-    U32 = 4,
-    I32 = 5,
-    F32 = 6,
-    Bool = 7,
-    Text = 8,
-    Array = 9,
-    U64 = 10,
-    I64 = 11,
-}
-
 pub(super) const PURPOSE: &str = "metadata";
 
-/// An array's kind, its elements' kind, and its length.
+/// An array's type, its elements' type, and its length.
 const ARRAY_HEAD: usize = 16;
 
-/// Each value starts with its kind. A clone shares them.
+/// Each value starts with its type. A clone shares them.
 #[derive(Clone, Default)]
 pub struct Keys(IndexMap<String, Arc<Vec<u8>>>);
 
@@ -49,15 +34,14 @@ impl Keys {
 
     /// The keys of the GGUF that begins `start` bytes into the store.
     pub(in crate::source) fn read(store: &Store, start: u64) -> Result<Self> {
-        let before_count = MAGIC.len() + size_of::<u32>() + size_of::<u64>();
-        let (mut fields, mut keys) = (Fields::new(store, start + before_count as u64), Self::default());
-        for _ in 0..fields.count(MAX_KEYS, "keys")? {
-            let (key, from, mut bytes) = (fields.name()?, fields.position(), Vec::new());
-            fields.value(&key)?;
-            try_resize(&mut bytes, (fields.position() - from) as usize, 0, PURPOSE)?;
-            store.read_exact_at(from, &mut bytes)?;
-            keys.0.insert(key, Arc::new(bytes));
-        }
+        let mut keys = Self::default();
+        read_header(store, start, &mut |key, StoredValue { is_array, element_type, len, bytes }| {
+            let bytes = bytes.into_iter();
+            let value =
+                if is_array { array_of(element_type, len, bytes) } else { stored(element_type, bytes) };
+            keys.0.insert(key, Arc::new(value?));
+            Ok(())
+        })?;
         Ok(keys)
     }
 
@@ -65,12 +49,12 @@ impl Keys {
     pub fn set(&mut self, key: &str, value: &Value) -> Result<()> {
         let bytes = match value {
             Value::Int(int) => {
-                let (kind, width) = int_kind(key, *int);
-                stored(kind, int.to_le_bytes().into_iter().take(width))
+                let (ty, width) = int_type(key, *int);
+                stored(ty, int.to_le_bytes().into_iter().take(width))
             }
-            Value::Float(float) => stored(Kind::F32, (*float as f32).to_le_bytes()),
-            Value::Bool(flag) => stored(Kind::Bool, [u8::from(*flag)]),
-            Value::Text(text) => stored(Kind::Text, with_len(text)),
+            Value::Float(float) => stored(ValueType::F32, (*float as f32).to_le_bytes()),
+            Value::Bool(flag) => stored(ValueType::Bool, [u8::from(*flag)]),
+            Value::Text(text) => stored(ValueType::Text, with_len(text)),
             Value::Array(array) => stored_array(array),
         };
         self.0.insert(key.to_owned(), Arc::new(bytes?));
@@ -92,7 +76,7 @@ impl Keys {
 
     /// The value of a key that is stored as a 32-bit unsigned integer.
     pub(super) fn u32(&self, key: &str) -> Option<u32> {
-        let bytes = self.0.get(key)?.strip_prefix(&(Kind::U32 as u32).to_le_bytes())?;
+        let bytes = self.0.get(key)?.strip_prefix(&(ValueType::U32 as u32).to_le_bytes())?;
         Some(u32::from_le_bytes(bytes.try_into().ok()?))
     }
 
@@ -101,15 +85,15 @@ impl Keys {
     }
 }
 
-/// The kind and its width.
-fn int_kind(key: &str, int: i128) -> (Kind, usize) {
+/// The type and its width.
+fn int_type(key: &str, int: i128) -> (ValueType, usize) {
     let is_signed = int < 0 || matches!(key, "split.tensors.count" | "general.sampling.top_k");
     match key {
-        "split.no" | "split.count" if u16::try_from(int).is_ok() => (Kind::U16, 2),
-        _ if is_signed && i32::try_from(int).is_ok() => (Kind::I32, 4),
-        _ if is_signed => (Kind::I64, 8),
-        _ if u32::try_from(int).is_ok() => (Kind::U32, 4),
-        _ => (Kind::U64, 8),
+        "split.no" | "split.count" if u16::try_from(int).is_ok() => (ValueType::U16, 2),
+        _ if is_signed && i32::try_from(int).is_ok() => (ValueType::I32, 4),
+        _ if is_signed => (ValueType::I64, 8),
+        _ if u32::try_from(int).is_ok() => (ValueType::U32, 4),
+        _ => (ValueType::U64, 8),
     }
 }
 
@@ -117,27 +101,30 @@ pub(super) fn with_len(text: &[u8]) -> impl Iterator<Item = u8> {
     (text.len() as u64).to_le_bytes().into_iter().chain(text.iter().copied())
 }
 
-fn stored(kind: Kind, bytes: impl IntoIterator<Item = u8>) -> Result<Vec<u8>> {
-    try_collect((kind as u32).to_le_bytes().into_iter().chain(bytes), PURPOSE)
+fn stored(ty: ValueType, bytes: impl IntoIterator<Item = u8>) -> Result<Vec<u8>> {
+    try_collect((ty as u32).to_le_bytes().into_iter().chain(bytes), PURPOSE)
+}
+
+fn array_of(ty: ValueType, len: usize, bytes: impl Iterator<Item = u8>) -> Result<Vec<u8>> {
+    stored(
+        ValueType::Array,
+        (ty as u32).to_le_bytes().into_iter().chain((len as u64).to_le_bytes()).chain(bytes),
+    )
 }
 
 fn stored_array(array: &Array) -> Result<Vec<u8>> {
-    fn of(kind: Kind, len: usize, bytes: impl Iterator<Item = u8>) -> Result<Vec<u8>> {
-        stored(
-            Kind::Array,
-            (kind as u32).to_le_bytes().into_iter().chain((len as u64).to_le_bytes()).chain(bytes),
-        )
-    }
     match array {
-        Array::Bytes(bytes) => of(Kind::U8, bytes.len(), bytes.iter().copied()),
+        Array::Bytes(bytes) => array_of(ValueType::U8, bytes.len(), bytes.iter().copied()),
         Array::Ints(ints) if ints.iter().all(|&int| i32::try_from(int).is_ok()) => {
-            of(Kind::I32, ints.len(), ints.iter().flat_map(|&int| (int as i32).to_le_bytes()))
+            array_of(ValueType::I32, ints.len(), ints.iter().flat_map(|&int| (int as i32).to_le_bytes()))
         }
-        Array::Ints(ints) => of(Kind::I64, ints.len(), ints.iter().flat_map(|int| int.to_le_bytes())),
+        Array::Ints(ints) => {
+            array_of(ValueType::I64, ints.len(), ints.iter().flat_map(|int| int.to_le_bytes()))
+        }
         Array::Floats(floats) => {
-            of(Kind::F32, floats.len(), floats.iter().flat_map(|float| float.to_le_bytes()))
+            array_of(ValueType::F32, floats.len(), floats.iter().flat_map(|float| float.to_le_bytes()))
         }
-        Array::Bools(flags) => of(Kind::Bool, flags.len(), flags.iter().map(|&flag| flag.into())),
-        Array::Texts(texts) => of(Kind::Text, texts.len(), texts.iter().flat_map(with_len)),
+        Array::Bools(flags) => array_of(ValueType::Bool, flags.len(), flags.iter().map(|&flag| flag.into())),
+        Array::Texts(texts) => array_of(ValueType::Text, texts.len(), texts.iter().flat_map(with_len)),
     }
 }

@@ -1,50 +1,31 @@
 //! One GGUF file: its keys and where its tensors lie.
 
-mod fields;
 mod keys;
+mod widen;
 mod write;
 
 pub use keys::Keys;
+pub use llama_rs_gguf::TensorEntry;
 pub use write::{ALIGNMENT, header};
 
 use std::io::Read;
 
-use self::fields::Fields;
+use llama_rs_gguf::{ALIGNMENT_KEY, MAGIC, Outline, StoredValue};
+
 use super::origin::Origin;
 use super::store::Store;
 use super::tensor::{Layout, Place};
 use super::{Metadata, Source, TensorInfo, foreign};
-use crate::error::{Result, Within};
-use crate::os::grow::ensure_room;
-use crate::quant::TensorType;
+use crate::error::Result;
 
-const MAGIC: [u8; 4] = *b"GGUF";
-const DEFAULT_ALIGNMENT: u32 = 32;
-
-// Limits that no real file comes near. They stop a damaged count from costing time or memory.
-const MAX_KEYS: u64 = 1 << 16;
-const MAX_TENSORS: u64 = 1 << 20;
+/// The most zeros that are looked through for a second GGUF.
 const MAX_PADDING: u64 = 1 << 17;
-
-/// A name of one byte and no dimensions.
-const LEAST_ENTRY_BYTES: u64 = 25;
-/// About what a source and a model keep for each tensor.
-const TABLE_BYTES_PER_TENSOR: usize = 512;
 
 /// What a GGUF file has before its tensors' data.
 pub struct Header {
     pub metadata: Metadata,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TensorEntry>,
     len: u64,
-}
-
-/// A row of the file's table of tensors.
-pub struct Entry {
-    pub name: String,
-    pub ty: TensorType,
-    pub shape: Vec<u64>,
-    /// From the start of the data.
-    offset: u64,
 }
 
 impl Header {
@@ -53,31 +34,34 @@ impl Header {
     }
 
     fn read(store: &Store, start: u64) -> Result<Self> {
-        let mut fields = Fields::new(store, start);
-        if !fields.array().is_ok_and(|magic| magic == MAGIC) {
-            return Err(foreign::describe(store, start, "a GGUF file"));
-        }
-        check_version(fields.u32()?)?;
-        let n_tensors = fields.count(MAX_TENSORS, "tensors")?;
-        let n_keys = fields.count(MAX_KEYS, "keys")?;
-        let metadata = read_keys(&mut fields, n_keys)?;
-        fields.expect(n_tensors as u64 * LEAST_ENTRY_BYTES)?;
-        ensure_room(n_tensors * TABLE_BYTES_PER_TENSOR, "the table of tensors")?;
-        let entries = (0..n_tensors).map(|_| read_entry(&mut fields)).collect::<Result<_>>()?;
-        Ok(Self { metadata, entries, len: fields.position() - start })
+        let mut metadata = Metadata::default();
+        let mut take = |key: String, value| widen::widen(&key, value).map(|value| metadata.set(&key, value));
+        let Outline { tensors, len, .. } = read_header(store, start, &mut take)?;
+        Ok(Self { metadata, entries: tensors, len })
     }
+}
+
+fn read_header(
+    store: &Store,
+    start: u64,
+    take: &mut dyn FnMut(String, StoredValue) -> Result<()>,
+) -> Result<Outline> {
+    let mut magic = [0; MAGIC.len()];
+    if store.read_exact_at(start, &mut magic).is_err() || magic != MAGIC {
+        return Err(foreign::describe(store, start, "a GGUF file"));
+    }
+    llama_rs_gguf::read(&mut store.reader(start), store.len().saturating_sub(start), take)
 }
 
 /// Reads the GGUF that begins `start` bytes into the store.
 pub(super) fn read(store: Store, start: u64) -> Result<Source> {
     let Header { metadata, entries, len } = Header::read(&store, start)?;
     let mut source = Source { origin: Origin::File(start), ..Source::from_metadata(metadata) };
-    let alignment = source.metadata.get("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
-    ensure!(alignment.is_power_of_two(), "the alignment, {alignment}, is not a power of two");
-    let data_start = start + len.next_multiple_of(alignment.into());
+    let alignment = llama_rs_gguf::alignment(source.metadata.get(ALIGNMENT_KEY)?)?;
+    let data_start = start + len.next_multiple_of(alignment);
     let mut extents = Vec::new();
-    for Entry { name, ty, shape, offset } in entries {
-        let aligned = offset.is_multiple_of(alignment.into());
+    for TensorEntry { name, ty, shape, offset } in entries {
+        let aligned = offset.is_multiple_of(alignment);
         ensure!(aligned && offset < 1 << 60, "tensor '{name}' has an impossible offset ({offset})");
         let offset = data_start + offset;
         let tensor = TensorInfo::new(name, ty, &shape, Layout::Plain(Place { store: 0, offset }))?;
@@ -106,35 +90,4 @@ pub(super) fn is_followed_by_another(source: &Source) -> bool {
     let mut rest = Vec::new();
     end.is_some_and(|end| store.reader(end).take(MAX_PADDING).read_to_end(&mut rest).is_ok())
         && rest.iter().skip_while(|&&byte| byte == 0).take(MAGIC.len()).eq(&MAGIC)
-}
-
-fn check_version(version: u32) -> Result<()> {
-    match version {
-        2 | 3 => Ok(()),
-        1 => Err(unsupported!("GGUF version 1 is obsolete: download a current file of this model")),
-        _ if (1..=3).contains(&version.swap_bytes()) => Err(unsupported!(
-            "the file has the other byte order (big-endian): download the little-endian one"
-        )),
-        _ => Err(unsupported!("GGUF version {version} is unknown: versions 2 and 3 can be read")),
-    }
-}
-
-fn read_keys(fields: &mut Fields, count: usize) -> Result<Metadata> {
-    let mut metadata = Metadata::default();
-    for _ in 0..count {
-        let key = fields.name()?;
-        ensure!(metadata.value(&key).is_none(), "key '{key}' appears twice");
-        let value = fields.value(&key).within(|| format!("key '{key}'"))?;
-        metadata.set(&key, value);
-    }
-    Ok(metadata)
-}
-
-fn read_entry(fields: &mut Fields) -> Result<Entry> {
-    let name = fields.name()?;
-    let n_dims = fields.u32()?;
-    ensure!(n_dims <= 4, "tensor '{name}' has {n_dims} dimensions; the limit is 4");
-    let shape = (0..n_dims).map(|_| fields.u64()).collect::<Result<_>>()?;
-    let ty = TensorType::from_id(fields.u32()?).within(|| format!("tensor '{name}'"))?;
-    Ok(Entry { name, ty, shape, offset: fields.u64()? })
 }

@@ -1,7 +1,8 @@
 //! The header of a new GGUF file.
 
+use llama_rs_gguf::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC};
+
 use super::keys::{Keys, PURPOSE, with_len};
-use super::{DEFAULT_ALIGNMENT, MAGIC};
 use crate::error::Result;
 use crate::os::grow::Grow;
 use crate::quant::TensorType;
@@ -18,8 +19,8 @@ pub fn header<'a>(
     mut keys: Keys,
     tensors: impl ExactSizeIterator<Item = (&'a str, TensorType, [usize; 4])>,
 ) -> Result<Vec<u8>> {
-    if keys.u32("general.alignment") != Some(DEFAULT_ALIGNMENT) {
-        keys.remove("general.alignment");
+    if keys.u32(ALIGNMENT_KEY) != Some(DEFAULT_ALIGNMENT) {
+        keys.remove(ALIGNMENT_KEY);
     }
     let mut out = [MAGIC, VERSION.to_le_bytes()].concat();
     out.extend([tensors.len(), keys.iter().len()].into_iter().flat_map(|count| (count as u64).to_le_bytes()));

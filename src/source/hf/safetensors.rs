@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::settings::Settings;
 use super::{json, json_values};
-use crate::error::{Result, Within, try_resize};
+use crate::error::{Result, Within};
+use crate::os::grow::Grow;
 use crate::source::foreign;
 use crate::source::store::Store;
 use crate::source::tensor::Place;
@@ -73,7 +74,7 @@ fn read_table(store: &Store, store_index: usize) -> Result<Vec<Stored>> {
     let data = Place { store: store_index, offset: len.len() as u64 + table_len };
     store.require_len(data.offset).within(|| "in its header")?;
     let mut text = Vec::new();
-    try_resize(&mut text, table_len as usize, 0, "a safetensors header")?;
+    text.try_resize(table_len as usize, 0, "a safetensors header")?;
     store.read_exact_at(len.len() as u64, &mut text)?;
 
     json::ensure_room_for(&text)?;
