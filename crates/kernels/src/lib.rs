@@ -1,6 +1,6 @@
-//! Arithmetic only: no allocation, no threads.
+//! Arithmetic only. A kernel neither allocates nor schedules: its caller brings the scratch and picks the thread.
 //!
-//! Each kernel is written once, over [`simd::Simd`]. [`Kernels`] is all of them compiled for one instruction set.
+//! Each kernel is written once, over the trait `Simd`. [`Kernels`] is all of them compiled for one instruction set.
 
 // Register tiles are small arrays, and their loops read best with indices.
 #![allow(clippy::needless_range_loop)]
@@ -54,7 +54,7 @@ pub use delta_net::{DELTA_TOKENS, DeltaToken};
 pub use encode::{ENCODE_LINES, Unquantized, can_encode};
 pub use finish::{Finish, Sums};
 pub use matmul::{
-    InputFormat, Inputs, MatmulScratch, Matrix, Product, TILE_PANELS, panel_bytes, stripe_panels, supports,
+    InputFormat, Inputs, MATMUL_LINES, Matrix, Product, TILE_PANELS, panel_bytes, stripe_panels, supports,
 };
 pub use rows::{Norm, RopeStyle};
 pub use simd::{LANES, Line};
@@ -65,6 +65,7 @@ pub use view::GridMut;
 use llama_rs_quant::TensorType;
 
 use inner_loops::InnerLoops;
+use matmul::MatmulScratch;
 
 macro_rules! kernels {
     (
@@ -103,9 +104,9 @@ kernels! { simd;
     /// Writes one token's row of [`InputFormat::row_bytes`].
     fn prepare(format: InputFormat, values: &[f32], row: &mut [u8]) { matmul::prepare(simd, format, values, row) }
 
-    /// Writes the product of every panel and token, as `[panel][token]`.
-    fn multiply(product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
-        matmul::multiply(simd, product, sums, scratch)
+    /// Writes the product of every panel and token, as `[panel][token]`. Needs [`MATMUL_LINES`] of scratch.
+    fn multiply(product: &Product, sums: &mut [Line], scratch: &mut [Line]) {
+        matmul::multiply(simd, product, sums, MatmulScratch::within(scratch))
     }
 
     fn finish(sums: Sums, finish: Finish<Sums>, out: GridMut) { finish::finish(simd, sums, finish, out) }

@@ -27,6 +27,6 @@ impl Compute {
 
     /// The scratch of the threads themselves.
     pub(super) fn thread_bytes(threads: usize) -> usize {
-        Team::usable_threads(threads) * (2 * TASK_LINES + MatmulScratch::LINES) * size_of::<Line>()
+        Team::usable_threads(threads) * (2 * TASK_LINES + MATMUL_LINES) * size_of::<Line>()
     }
 }

@@ -6,9 +6,7 @@ use super::Compute;
 use super::prepared::Prepared;
 use super::team::Team;
 use crate::error::Result;
-use crate::kernels::{
-    Finish, GridMut, Inputs, Kernels, LANES, Line, MatmulScratch, Matrix, Product, Sums, TILE_PANELS,
-};
+use crate::kernels::{Finish, GridMut, Inputs, Kernels, LANES, Line, Matrix, Product, Sums, TILE_PANELS};
 
 /// The most lines of sums in one task: they stay in the second-level cache.
 pub const TASK_LINES: usize = 2048;
@@ -33,7 +31,7 @@ impl<'a> Affine<'a> {
         rows: Range<usize>,
         inputs: Inputs,
         lines: &'a mut [Line],
-        scratch: &mut MatmulScratch,
+        scratch: &mut [Line],
     ) -> Sums<'a> {
         let panels = rows.start / LANES..rows.end.div_ceil(LANES);
         let lines = &mut lines[..panels.len() * inputs.tokens.len()];

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::Buffer;
 use super::pool::Pool;
 use crate::error::Result;
-use crate::kernels::{self, Kernels, MatmulScratch};
+use crate::kernels::{self, Kernels, Line, MATMUL_LINES};
 
 /// Floats that make a row-wise task worth handing to another thread.
 const TASK_FLOATS: usize = 8192;
@@ -14,7 +14,7 @@ const TASK_FLOATS: usize = 8192;
 /// What one thread works with.
 pub struct Worker {
     pub kernels: &'static dyn Kernels,
-    pub matmul: MatmulScratch,
+    pub matmul: Vec<Line>,
     /// As long as the latest [`Team::reserve`] asked for.
     pub scratch: Buffer,
 }
@@ -59,7 +59,7 @@ impl Team {
         self.threads = self.pool.grow(Self::usable_threads(wanted))?;
         let worker = || Worker {
             kernels: kernels::active(),
-            matmul: MatmulScratch::default(),
+            matmul: vec![Line::default(); MATMUL_LINES],
             scratch: Buffer::default(),
         };
         self.seats.resize_with(self.threads.max(self.seats.len()), || Seat(Mutex::new(worker())));

@@ -9,15 +9,15 @@ pub use samples::Random;
 use llama_rs_error::{Result, ensure};
 use llama_rs_quant::TensorType;
 
-use super::portable::Portable;
-use super::{Activation, CACHE_TYPES, Kernels, Matrix, Norm, RopeStyle, Scoring, Span, supports};
+use super::{Activation, CACHE_TYPES, Kernels, Matrix, Norm, RopeStyle, Scoring, Span, TIERS, supports};
 use samples::{Head, convolved, product, recalled};
 
 /// Tiers differ in rounding only.
 const TOLERANCE: f32 = 1e-4;
 
 pub fn against_portable(kernels: &dyn Kernels) -> Result<()> {
-    for ((name, found), (_, expected)) in outputs(kernels).into_iter().zip(outputs(&Portable)) {
+    let portable = (TIERS[0].detect)().expect("every CPU has the portable tier");
+    for ((name, found), (_, expected)) in outputs(kernels).into_iter().zip(outputs(&*portable)) {
         let error = relative_error(&found, &expected);
         ensure!(error < TOLERANCE, "{name} differs from the portable kernel by {error:e}");
     }

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use crate::portable::Portable;
 use crate::{
     Activation, Attention, CHUNK_CELLS, Convolution, DeltaToken, Finish, GridMut, HeadRows, Inputs, Kernels,
-    Line, MatmulScratch, Matrix, Product, Scoring, Span, Sums, Values, attention_lines,
+    Line, MATMUL_LINES, Matrix, Product, Scoring, Span, Sums, Values, attention_lines,
 };
 
 /// A linear congruential generator: the same numbers everywhere.
@@ -83,7 +83,7 @@ pub fn product(kernels: &dyn Kernels, matrix: Matrix, values: &[f32]) -> Vec<f32
     kernels.multiply(
         &Product { matrix, panels: 0..matrix.panels(), inputs },
         &mut lines,
-        &mut MatmulScratch::default(),
+        &mut vec![Line::default(); MATMUL_LINES],
     );
     let mut out = vec![0.0; tokens.len() * matrix.rows];
     kernels.finish(

@@ -2,7 +2,8 @@ use std::io::Write;
 
 use super::samples::set_scales;
 use super::*;
-use crate::{LANES, Line, TIERS, panel_bytes, stripe_panels};
+use crate::portable::{Compact, Portable};
+use crate::{LANES, Line, panel_bytes, stripe_panels};
 
 fn tiers() -> impl Iterator<Item = (&'static str, Box<dyn Kernels>)> {
     TIERS.iter().filter_map(|tier| Some((tier.name, (tier.detect)()?)))
@@ -38,6 +39,13 @@ fn every_tier_agrees_with_the_portable_one() {
             // Written past the test runner's capture, so that it is seen.
             None => writeln!(std::io::stderr(), "NOT TESTED: this CPU lacks the {} tier", tier.name).unwrap(),
         }
+    }
+}
+
+#[test]
+fn the_compact_form_of_the_portable_tier_has_its_bits() {
+    for ((name, compact), (_, inlined)) in outputs(&Compact).into_iter().zip(outputs(&Portable)) {
+        assert_eq!(bits(&compact), bits(&inlined), "{name}");
     }
 }
 

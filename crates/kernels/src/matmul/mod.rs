@@ -12,7 +12,7 @@ mod weights;
 
 use std::ops::Range;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use forms::{Float, Form, Gridded, Quantized};
 #[cfg(target_arch = "riscv64")]
@@ -30,28 +30,22 @@ pub const TILE_PANELS: usize = if cfg!(any(target_arch = "riscv64", target_arch 
 /// Unpacked weights take at most this many lines, which leaves room for the inputs in a 32 KiB cache.
 const TILE_LINES: usize = 288;
 
-pub struct MatmulScratch {
-    tile: Vec<Line>,
-    pub(super) staging: Vec<Line>,
+/// The scratch that a product needs.
+pub const MATMUL_LINES: usize = size_of::<MatmulScratch>() / size_of::<Line>();
+
+/// What the caller's scratch is used for.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+pub(super) struct MatmulScratch {
+    tile: [Line; TILE_LINES],
+    pub staging: [Line; TILE_LINES],
     #[cfg(target_arch = "riscv64")]
-    pub(super) rvv: super::riscv::Scratch,
+    pub rvv: super::riscv::RvvScratch,
 }
 
 impl MatmulScratch {
-    #[cfg(not(target_arch = "riscv64"))]
-    pub const LINES: usize = 2 * TILE_LINES;
-    #[cfg(target_arch = "riscv64")]
-    pub const LINES: usize = 2 * TILE_LINES + super::riscv::Scratch::LINES;
-}
-
-impl Default for MatmulScratch {
-    fn default() -> Self {
-        Self {
-            tile: vec![Line::default(); TILE_LINES],
-            staging: vec![Line::default(); TILE_LINES],
-            #[cfg(target_arch = "riscv64")]
-            rvv: Default::default(),
-        }
+    pub fn within(lines: &mut [Line]) -> &mut Self {
+        Self::mut_from_prefix(lines.as_mut_bytes()).expect("the scratch has MATMUL_LINES").0
     }
 }
 

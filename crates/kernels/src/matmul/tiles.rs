@@ -7,6 +7,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::forms::{Form, Tile};
 use super::{Blocks, MatmulScratch, Product, TILE_LINES, pieces};
+use crate::formats::BlockLayout;
 use crate::simd::{Line, Simd, unroll};
 
 /// The inputs of one pass over the panels take about this many bytes, to stay in the second-level cache.
@@ -26,42 +27,79 @@ pub(super) fn multiply<S: Simd, F: Form<S>>(
     let mut paired = 0;
     if const { S::MANY_REGISTERS } {
         paired = (end - start) / 2 * 2;
-        multiply_panels::<S, F, 2>(simd, product, start..start + paired, sums, scratch);
+        TilePlan::<S, 2>::of::<F>().run(simd, product, start..start + paired, sums, scratch);
     }
-    multiply_panels::<S, F, 1>(simd, product, start + paired..end, &mut sums[paired * tokens..], scratch);
+    TilePlan::<S, 1>::of::<F>().run(
+        simd,
+        product,
+        start + paired..end,
+        &mut sums[paired * tokens..],
+        scratch,
+    );
 }
 
-/// Takes `PANELS` of the panels at a time.
-fn multiply_panels<S: Simd, F: Form<S>, const PANELS: usize>(
-    simd: S,
-    &Product { matrix, inputs, .. }: &Product,
-    panels: Range<usize>,
-    sums: &mut [Line],
-    scratch: &mut MatmulScratch,
-) {
-    let (tokens, row_bytes) = (inputs.tokens.len(), inputs.format.row_bytes(matrix.cols));
-    let block_lines = PANELS * F::PIECES * F::Tile::BLOCK_LINES;
-    let input_bytes = F::PIECES * F::Tile::INPUT_BYTES;
-    let tile_blocks = 1 << (TILE_LINES / block_lines).ilog2();
-    let slab_blocks = (SLAB_BYTES / (tokens * tile_blocks * input_bytes)).max(1) * tile_blocks;
-    for slab in pieces(0..matrix.cols.div_ceil(F::LAYOUT.len), slab_blocks) {
-        for (first, sums) in panels.clone().step_by(PANELS).zip(sums.chunks_exact_mut(PANELS * tokens)) {
-            for range in pieces(slab.clone(), tile_blocks) {
-                let lines = &mut scratch.tile[..range.len() * block_lines];
-                let mut upcoming = [Blocks::default(); PANELS];
-                for (place, panel) in (first..first + PANELS).enumerate() {
-                    let staging = scratch.staging.as_mut_bytes();
-                    let blocks = matrix.blocks(simd, F::LAYOUT, panel, range.clone(), staging);
-                    unpack::<S, F>(simd, blocks, &mut lines[place * F::Tile::BLOCK_LINES..], PANELS);
-                    if matrix.packed && tokens > FEW_TOKENS && panel + PANELS < panels.end {
-                        upcoming[place] = matrix.packed_blocks(F::LAYOUT, panel + PANELS, range.clone());
+/// What the loops over tiles need to know of a format. They are the same for all, and so are compiled once.
+struct TilePlan<S, const PANELS: usize> {
+    layout: BlockLayout,
+    /// Blocks of the tile, and of the inputs, for each of the layout.
+    pieces: usize,
+    /// The size of one of those.
+    block_lines: usize,
+    input_bytes: usize,
+    unpack: fn(S, Blocks, &mut [Line], usize),
+    multiply: fn(Tokens<PANELS>, S, &[Line]),
+}
+
+impl<S: Simd, const PANELS: usize> TilePlan<S, PANELS> {
+    fn of<F: Form<S>>() -> Self {
+        Self {
+            layout: F::LAYOUT,
+            pieces: F::PIECES,
+            block_lines: F::Tile::BLOCK_LINES,
+            input_bytes: F::Tile::INPUT_BYTES,
+            unpack: unpack::<S, F>,
+            multiply: multiply_tile::<S, F::Tile, PANELS>,
+        }
+    }
+
+    /// Takes `PANELS` of the panels at a time.
+    #[inline(never)]
+    fn run(
+        &self,
+        simd: S,
+        &Product { matrix, inputs, .. }: &Product,
+        panels: Range<usize>,
+        sums: &mut [Line],
+        scratch: &mut MatmulScratch,
+    ) {
+        let (tokens, row_bytes) = (inputs.tokens.len(), inputs.format.row_bytes(matrix.cols));
+        let block_lines = PANELS * self.pieces * self.block_lines;
+        let input_bytes = self.pieces * self.input_bytes;
+        let tile_blocks = 1 << (TILE_LINES / block_lines).ilog2();
+        let slab_blocks = (SLAB_BYTES / (tokens * tile_blocks * input_bytes)).max(1) * tile_blocks;
+        for slab in pieces(0..matrix.cols.div_ceil(self.layout.len), slab_blocks) {
+            for (first, sums) in panels.clone().step_by(PANELS).zip(sums.chunks_exact_mut(PANELS * tokens)) {
+                for range in pieces(slab.clone(), tile_blocks) {
+                    let lines = &mut scratch.tile[..range.len() * block_lines];
+                    let mut upcoming = [Blocks::default(); PANELS];
+                    for (place, panel) in (first..first + PANELS).enumerate() {
+                        let staging = scratch.staging.as_mut_bytes();
+                        let blocks = matrix.blocks(simd, self.layout, panel, range.clone(), staging);
+                        (self.unpack)(simd, blocks, &mut lines[place * self.block_lines..], PANELS);
+                        if matrix.packed && tokens > FEW_TOKENS && panel + PANELS < panels.end {
+                            upcoming[place] =
+                                matrix.packed_blocks(self.layout, panel + PANELS, range.clone());
+                        }
                     }
+                    let (bytes, mut sums) =
+                        (&inputs.bytes[range.start * input_bytes..], sums.chunks_exact_mut(tokens));
+                    let sums = from_fn(|_| sums.next().expect("a chunk for each panel"));
+                    (self.multiply)(
+                        Tokens { bytes, row_bytes, indices: inputs.tokens, sums, upcoming },
+                        simd,
+                        lines,
+                    );
                 }
-                let (bytes, mut sums) =
-                    (&inputs.bytes[range.start * input_bytes..], sums.chunks_exact_mut(tokens));
-                let sums = from_fn(|_| sums.next().expect("a chunk for each panel"));
-                Tokens { bytes, row_bytes, indices: inputs.tokens, sums, upcoming }
-                    .multiply::<S, F::Tile>(simd, lines);
             }
         }
     }
@@ -95,25 +133,28 @@ struct Tokens<'a, const PANELS: usize> {
     upcoming: [Blocks<'a>; PANELS],
 }
 
-impl<const PANELS: usize> Tokens<'_, PANELS> {
-    #[inline(never)]
-    fn multiply<S: Simd, T: Tile<S>>(mut self, simd: S, lines: &[Line]) {
-        let share = self.upcoming[0].lines().div_ceil(self.indices.len().div_ceil(T::TOKENS[PANELS - 1]));
-        if const { T::TOKENS[PANELS - 1] == 8 } {
-            self.in_groups::<S, T, 8>(simd, lines, share);
-        }
-        if const { T::TOKENS[PANELS - 1] == 6 } {
-            self.in_groups::<S, T, 6>(simd, lines, share);
-        }
-        if const { T::TOKENS[PANELS - 1] >= 4 } {
-            self.in_groups::<S, T, 4>(simd, lines, share);
-        }
-        if const { T::TOKENS[PANELS - 1] >= 2 } {
-            self.in_groups::<S, T, 2>(simd, lines, share);
-        }
-        self.in_groups::<S, T, 1>(simd, lines, share);
+fn multiply_tile<S: Simd, T: Tile<S>, const PANELS: usize>(
+    mut tokens: Tokens<PANELS>,
+    simd: S,
+    lines: &[Line],
+) {
+    let share = tokens.upcoming[0].lines().div_ceil(tokens.indices.len().div_ceil(T::TOKENS[PANELS - 1]));
+    if const { T::TOKENS[PANELS - 1] == 8 } {
+        tokens.in_groups::<S, T, 8>(simd, lines, share);
     }
+    if const { T::TOKENS[PANELS - 1] == 6 } {
+        tokens.in_groups::<S, T, 6>(simd, lines, share);
+    }
+    if const { T::TOKENS[PANELS - 1] >= 4 } {
+        tokens.in_groups::<S, T, 4>(simd, lines, share);
+    }
+    if const { T::TOKENS[PANELS - 1] >= 2 } {
+        tokens.in_groups::<S, T, 2>(simd, lines, share);
+    }
+    tokens.in_groups::<S, T, 1>(simd, lines, share);
+}
 
+impl<const PANELS: usize> Tokens<'_, PANELS> {
     /// Takes as many groups of `TOKENS` as there are.
     #[inline(always)]
     fn in_groups<S: Simd, T: Tile<S>, const TOKENS: usize>(&mut self, simd: S, lines: &[Line], share: usize) {

@@ -1,5 +1,9 @@
 //! The vector operations in plain Rust: the fallback on any CPU, and the reference for the other tiers.
 
+mod compact;
+
+pub use compact::Compact;
+
 use std::array::from_fn;
 
 use half::f16;

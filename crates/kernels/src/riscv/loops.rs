@@ -27,8 +27,8 @@ impl Loops for Rvv {
         }
     }
 
-    fn multiply(self, product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
-        matmul::multiply(self, product, sums, scratch);
+    fn multiply(self, product: &Product, sums: &mut [Line], scratch: &mut [Line]) {
+        matmul::multiply(self, product, sums, MatmulScratch::within(scratch));
     }
 
     fn finish(self, sums: Sums, finish: Finish<Sums>, mut out: GridMut) {

@@ -70,7 +70,7 @@ mod simd;
 mod tests;
 mod unit;
 
-pub use matmul::{InputLayout, Scratch};
+pub use matmul::{InputLayout, RvvScratch};
 
 use llama_rs_os::riscv::{MatrixUnit, features};
 

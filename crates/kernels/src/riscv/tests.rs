@@ -14,7 +14,7 @@ use crate::check::{Random, relative_error, weight_types};
 use crate::portable::Portable;
 use crate::simd::Simd;
 use crate::{
-    Activation, CACHE_TYPES, Finish, GridMut, Inputs, Kernels, LANES, Line, MatmulScratch, Matrix, Norm,
+    Activation, CACHE_TYPES, Finish, GridMut, Inputs, Kernels, LANES, Line, MATMUL_LINES, Matrix, Norm,
     Product, RopeStyle, Sums,
 };
 
@@ -127,7 +127,11 @@ fn a_product_takes_some_panels_and_some_tokens() {
             }
             let inputs = Inputs { format, bytes: prepared.as_bytes(), tokens: &chosen };
             let mut sums = [Line([f32::NAN; LANES]); 9];
-            rvv.multiply(&Product { matrix, panels: 1..4, inputs }, &mut sums, &mut MatmulScratch::default());
+            rvv.multiply(
+                &Product { matrix, panels: 1..4, inputs },
+                &mut sums,
+                &mut vec![Line::default(); MATMUL_LINES],
+            );
 
             let all = product(&rvv, matrix, &values);
             for (index, sum) in sums.iter().enumerate() {

@@ -17,6 +17,7 @@ pub use inputs::InputLayout;
 
 use llama_rs_os::riscv::MatrixUnit;
 use llama_rs_quant::TensorType;
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::Rvv;
 use crate::simd::Line;
@@ -28,15 +29,13 @@ use vmadot::{Squares, Vmadot};
 use widening::Widening;
 
 /// Its size is the same at any vector length.
-#[derive(Default)]
-pub struct Scratch {
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+pub struct RvvScratch {
     tile: Tile,
     squares: Squares,
-    sums: tiles::Sums,
-}
-
-impl Scratch {
-    pub const LINES: usize = Tile::LINES + Squares::LINES + tiles::SUM_LINES;
+    /// A task's sums, in the order that suits the unit.
+    sums: [Line; tiles::SUM_LINES],
 }
 
 pub fn input_format(weights: TensorType, many_tokens: bool) -> InputFormat {

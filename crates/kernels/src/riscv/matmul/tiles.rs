@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::arithmetic::Arithmetic;
 use super::inputs::TokenRows;
@@ -25,24 +25,17 @@ const ROW_VALUES: usize = 2 * TILE_COLUMNS / 16;
 const ROW_BYTES: [usize; 3] = [TILE_COLUMNS, 4 * ROW_VALUES, 2 * ROW_VALUES];
 
 /// Unpacked weights, as `asm/unpack.s` describes them.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, KnownLayout)]
 pub struct Tile {
-    pub codes: Vec<Line>,
+    pub codes: [Line; TILE_PANELS * ROW_BYTES[0] / 4],
     /// As `[block][scale, minimum's scale][row]`.
-    pub scales: Vec<Line>,
+    pub scales: [Line; TILE_PANELS * ROW_BYTES[1] / 4],
     /// As `[block][group value][row]`, in 16 bits.
-    pub groups: Vec<Line>,
-}
-
-impl Default for Tile {
-    fn default() -> Self {
-        let [codes, scales, groups] = ROW_BYTES.map(|bytes| vec![Line::default(); TILE_PANELS * bytes / 4]);
-        Self { codes, scales, groups }
-    }
+    pub groups: [Line; TILE_PANELS * ROW_BYTES[2] / 4],
 }
 
 impl Tile {
-    pub const LINES: usize = TILE_PANELS * (ROW_BYTES[0] + ROW_BYTES[1] + ROW_BYTES[2]) / 4;
-
     /// Unpacks a panel's blocks for a tile of `SPAN` rows. `SIDE` is that of `asm/unpack.s`.
     #[inline(never)]
     pub fn unpack<S: Source, const SPAN: usize, const SIDE: usize, const LONG: bool, const ZVFH: bool>(
@@ -80,15 +73,6 @@ impl Tile {
             |lines: &[Line], bytes_of_a_row: usize| size_of_val(lines) >= blocks * span * bytes_of_a_row;
         assert!(blocks > 0 && holds(&self.codes, weights.block));
         assert!(holds(&self.scales, 2 * 4) && holds(&self.groups, 2 * weights.group_values()));
-    }
-}
-
-/// A task's sums, in the order that suits the unit.
-pub struct Sums(Vec<Line>);
-
-impl Default for Sums {
-    fn default() -> Self {
-        Self(vec![Line::default(); SUM_LINES])
     }
 }
 
@@ -133,7 +117,7 @@ pub fn multiply(rvv: Rvv, plan: &Plan, product: &Product, sums: &mut [Line], scr
         for panels in pieces(product.panels.clone(), SUM_LINES / strip_lines * plan.panels) {
             add_up(rvv, plan, &Product { panels: panels.clone(), ..*product }, rows, strip_lines, scratch);
             for (index, panel) in panels.enumerate() {
-                let jobs = scratch.rvv.sums.0[index / plan.panels * strip_lines..].chunks(job_lines);
+                let jobs = scratch.rvv.sums[index / plan.panels * strip_lines..].chunks(job_lines);
                 let sums = &mut sums[(panel - product.panels.start) * all_tokens..][tokens.clone()];
                 for (sums, job) in sums.chunks_mut(plan.tokens).zip(jobs) {
                     for (token, sum) in sums.iter_mut().enumerate() {
@@ -155,9 +139,9 @@ fn add_up(
     scratch: &mut MatmulScratch,
 ) {
     let Product { matrix, ref panels, .. } = *product;
-    let (staging, super::Scratch { tile, squares, sums }) =
+    let (staging, super::RvvScratch { tile, squares, sums }) =
         (scratch.staging.as_mut_bytes(), &mut scratch.rvv);
-    let sums = &mut sums.0[..panels.len().div_ceil(plan.panels) * strip_lines];
+    let sums = &mut sums[..panels.len().div_ceil(plan.panels) * strip_lines];
     sums.fill(Line::default());
 
     let (tile_blocks, job_lines) = (plan.columns / plan.layout.len, plan.tokens * plan.panels);

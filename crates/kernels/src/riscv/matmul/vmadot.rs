@@ -7,7 +7,7 @@ use std::array::from_fn;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use zerocopy::{IntoBytes, transmute, transmute_mut, transmute_ref};
+use zerocopy::{FromBytes, IntoBytes, KnownLayout, transmute, transmute_mut, transmute_ref};
 
 use super::inputs::TokenRows;
 use super::source::Source;
@@ -21,22 +21,13 @@ const TOKEN_BYTES: usize = 2 * SLAB_BYTES;
 const SCALE_BYTES: usize = 16 << 10;
 
 /// The two streams of `asm/vmadot.s` that are not a tile's codes.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, KnownLayout)]
 pub struct Squares {
     /// A slab's inputs, as `[SIDE tokens][block]`.
-    tokens: Vec<Line>,
+    tokens: [Line; TOKEN_BYTES / size_of::<Line>()],
     /// A tile's scales and groups.
-    scales: Vec<Line>,
-}
-
-impl Squares {
-    pub const LINES: usize = (TOKEN_BYTES + SCALE_BYTES) / size_of::<Line>();
-}
-
-impl Default for Squares {
-    fn default() -> Self {
-        let lines = |bytes: usize| vec![Line::default(); bytes / size_of::<Line>()];
-        Self { tokens: lines(TOKEN_BYTES), scales: lines(SCALE_BYTES) }
-    }
+    scales: [Line; SCALE_BYTES / size_of::<Line>()],
 }
 
 /// What is left of a stream that is being written.
