@@ -22,7 +22,7 @@ fn matrix_cores(tier: &str) -> Option<&'static Cores> {
     (tier == MATRIX_TIER).then(|| cpus::init().matrix_cores()).flatten()
 }
 
-type Choice = (&'static str, Box<dyn Kernels>);
+type ActiveTier = (&'static str, Box<dyn Kernels>);
 
 pub fn active() -> &'static dyn Kernels {
     &*choice().1
@@ -37,8 +37,8 @@ pub fn tier_name() -> &'static str {
     choice().0
 }
 
-fn choice() -> &'static Choice {
-    static CHOICE: Once<Choice> = Once::new();
+fn choice() -> &'static ActiveTier {
+    static CHOICE: Once<ActiveTier> = Once::new();
     CHOICE.get_or_init(|| best(setting("LLAMA_RS_TIER", up_to).unwrap_or(TIERS)))
 }
 
@@ -53,7 +53,7 @@ fn up_to(name: &str) -> Result<&'static [Tier]> {
     Ok(&TIERS[..=last])
 }
 
-fn best(tiers: &[Tier]) -> Choice {
+fn best(tiers: &[Tier]) -> ActiveTier {
     let usable = |tier: &Tier| {
         let kernels = (tier.detect)()?;
         if !tier.trusted {

@@ -10,12 +10,8 @@ use super::shape::WindowMask;
 use super::token::Sight;
 use super::view::Visibility;
 use crate::error::Result;
-use crate::kernels::Span;
+use crate::kernels::{SPAN_CELLS, Span};
 use crate::os::grow::Grow;
-
-/// Attention sums this many cells at a time. A window's groups begin where the whole sequence's would, so that a
-/// result depends neither on what has been evicted nor on how the batch was cut.
-const GROUP: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Sights {
@@ -105,7 +101,9 @@ impl Sights {
         for (step, span) in steps.iter().zip(spans) {
             let List { full, in_windows, window_origin } =
                 self.lists[step.sequence()].as_mut().expect("it was listed");
-            let first = in_windows.start / GROUP * GROUP;
+            // A window is summed in the spans of the whole sequence, so that a result depends neither on what has
+            // been evicted nor on how the batch was cut.
+            let first = in_windows.start / SPAN_CELLS * SPAN_CELLS;
             let origin = *window_origin.get_or_insert_with(|| {
                 let (origin, listed) = (slots.len(), &self.full.cells[full.clone()]);
                 let slot = |index: usize| cells.slot(listed[index.max(in_windows.start)]);

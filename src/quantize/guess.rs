@@ -4,7 +4,7 @@
 //! unusually small or unusually large. So a column counts by how far its energy lies from the median, either way.
 
 use super::piece::{PIECE_LEN, Rows};
-use super::roles::Role;
+use super::roles::TensorRole;
 use crate::backend::cpu::Worker;
 use crate::error::Result;
 use crate::quant::TensorType::{self, *};
@@ -19,7 +19,7 @@ const MOST: f32 = 32.0;
 /// Whether guessing is known to help a tensor of a type. With few rows, a column's energy is mostly chance.
 pub fn is_worthwhile(tensor: &TensorInfo, ty: TensorType) -> bool {
     matches!(ty, Q2_K | Q3_K | Q4_0 | Q4_1 | Q4_K | IQ4_NL | IQ4_XS | Q5_0 | Q5_1 | Q5_K | Q6_K)
-        && !matches!(Role::of(&tensor.name), Role::Embedding | Role::Output)
+        && !matches!(TensorRole::of(&tensor.name), TensorRole::Embedding | TensorRole::Output)
         && (1..=PIECE_LEN).contains(&tensor.dims[0])
         && tensor.elements() >= 4 * RUN_ROWS * tensor.dims[0]
 }

@@ -2,19 +2,19 @@
 //! means the same size everywhere.
 
 use super::file_type::FileType as File;
-use super::roles::{self, Role};
+use super::roles::{self, TensorRole};
 use crate::error::Result;
 use crate::quant::TensorType::{self, *};
 use crate::source::Metadata;
 
 /// A place among the layers.
 #[derive(Clone, Copy)]
-struct Depth {
+struct LayerDepth {
     index: usize,
     count: usize,
 }
 
-impl Depth {
+impl LayerDepth {
     fn is_in_first(self, parts: usize) -> bool {
         self.index < self.count / parts
     }
@@ -42,7 +42,7 @@ pub struct Mix<'a> {
     is_70b: bool,
     value_tensors: usize,
     /// How many tensors of each role have been given a type.
-    seen: [usize; Role::Other as usize + 1],
+    seen: [usize; TensorRole::Other as usize + 1],
 }
 
 impl<'a> Mix<'a> {
@@ -70,12 +70,12 @@ impl<'a> Mix<'a> {
             _ => stored_layers,
         };
         let experts = size("expert_count")?.unwrap_or(0);
-        let count = |role| names.iter().filter(|name| Role::of(name) == role).count();
+        let count = |role| names.iter().filter(|name| TensorRole::of(name) == role).count();
         Ok(Self {
             file,
             architecture,
             has_importance,
-            is_tied: count(Role::Output) == 0,
+            is_tied: count(TensorRole::Output) == 0,
             layers: layers.min(i32::MAX as usize),
             experts,
             shares_values: heads.checked_div(kv_heads).is_some_and(|group| group >= 4),
@@ -84,50 +84,54 @@ impl<'a> Mix<'a> {
                 ("qwen2" | "deci" | "olmo", 80) | ("jais2", 68) => true,
                 _ => false,
             },
-            value_tensors: count(Role::Value),
+            value_tensors: count(TensorRole::Value),
             seen: Default::default(),
         })
     }
 
     /// Whether a tensor is treated as the output matrix.
-    pub fn is_output(&self, role: Role) -> bool {
-        role == Role::Output || (role == Role::Embedding && self.is_tied)
+    pub fn is_output(&self, role: TensorRole) -> bool {
+        role == TensorRole::Output || (role == TensorRole::Embedding && self.is_tied)
     }
 
     /// The type of the next tensor, for a file type that is quantized. Tensors come in the order of the file.
     pub fn choose(&mut self, name: &str, cols: usize) -> TensorType {
-        let (role, mut usual) = (Role::of(name), self.file.usual_type());
+        let (role, mut usual) = (TensorRole::of(name), self.file.usual_type());
         let is_named = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         match self.architecture {
             "glm5-next" if is_named(&["attn_q_a", "attn_q_b", "nextn.eh_proj"]) => return Q8_0,
-            "muse-spark" if role == Role::Side => usual = Q8_0,
+            "muse-spark" if role == TensorRole::Side => usual = Q8_0,
             _ => {}
         }
         let index = self.seen[role as usize];
         self.seen[role as usize] += 1;
-        let counted =
-            Depth { index, count: if role == Role::Value { self.value_tensors } else { self.layers } };
+        let counted = LayerDepth {
+            index,
+            count: if role == TensorRole::Value { self.value_tensors } else { self.layers },
+        };
         // With experts, a layer may have several tensors of one role.
         let named = roles::layer(name).filter(|_| self.experts > 1);
-        let layer = named.map_or(counted, |index| Depth { index, ..counted });
+        let layer = named.map_or(counted, |index| LayerDepth { index, ..counted });
 
         let special = match role {
             _ if self.is_output(role) => Some(self.output(cols)),
             _ if self.file == File::MXFP4_MOE => {
                 Some(if is_named(&["_exps.", "_chexps."]) { MXFP4 } else { Q8_0 })
             }
-            Role::Embedding => self.embedding(),
+            TensorRole::Embedding => self.embedding(),
             _ if self.is_below_three_bits() => self.below_three_bits(role, counted),
-            Role::Value | Role::Key if self.experts == 8 => Some(Q8_0),
-            Role::Value => Some(match self.value(counted).unwrap_or(usual) {
+            TensorRole::Value | TensorRole::Key if self.experts == 8 => Some(Q8_0),
+            TensorRole::Value => Some(match self.value(counted).unwrap_or(usual) {
                 Q3_K | Q4_K if self.is_70b => Q5_K,
                 ty => ty,
             }),
-            Role::Query | Role::Key if self.file == File::IQ3_XS => Some(IQ3_XXS),
-            Role::Query | Role::Key if self.file == File::IQ3_XXS => Some(IQ2_S),
-            Role::AttentionOutput => self.attention_output(),
-            Role::Down => self.down(layer),
-            Role::Gate | Role::Up if self.file == File::IQ3_XS && !layer.is_outer() => Some(IQ3_XXS),
+            TensorRole::Query | TensorRole::Key if self.file == File::IQ3_XS => Some(IQ3_XXS),
+            TensorRole::Query | TensorRole::Key if self.file == File::IQ3_XXS => Some(IQ2_S),
+            TensorRole::AttentionOutput => self.attention_output(),
+            TensorRole::Down => self.down(layer),
+            TensorRole::Gate | TensorRole::Up if self.file == File::IQ3_XS && !layer.is_outer() => {
+                Some(IQ3_XXS)
+            }
             _ => None,
         };
         special.unwrap_or(usual)
@@ -164,22 +168,22 @@ impl<'a> Mix<'a> {
         })
     }
 
-    fn below_three_bits(&self, role: Role, depth: Depth) -> Option<TensorType> {
+    fn below_three_bits(&self, role: TensorRole, depth: LayerDepth) -> Option<TensorType> {
         let is_larger = matches!(self.file, File::IQ2_S | File::IQ2_M);
         let raised = if is_larger { IQ3_S } else { Q2_K };
         Some(match role {
-            Role::Value if self.shares_values || self.experts >= 4 => Q4_K,
-            Role::Value => raised,
-            Role::Key if self.experts == 8 => Q4_K,
-            Role::Down if depth.is_in_first(8) => raised,
-            Role::AttentionOutput if self.experts == 8 => Q5_K,
-            Role::AttentionOutput if is_larger => IQ3_S,
-            Role::AttentionOutput if matches!(self.file, File::IQ1_S | File::IQ1_M) => IQ2_XXS,
+            TensorRole::Value if self.shares_values || self.experts >= 4 => Q4_K,
+            TensorRole::Value => raised,
+            TensorRole::Key if self.experts == 8 => Q4_K,
+            TensorRole::Down if depth.is_in_first(8) => raised,
+            TensorRole::AttentionOutput if self.experts == 8 => Q5_K,
+            TensorRole::AttentionOutput if is_larger => IQ3_S,
+            TensorRole::AttentionOutput if matches!(self.file, File::IQ1_S | File::IQ1_M) => IQ2_XXS,
             _ => return None,
         })
     }
 
-    fn value(&self, depth: Depth) -> Option<TensorType> {
+    fn value(&self, depth: LayerDepth) -> Option<TensorType> {
         Some(match self.file {
             File::Q2_K | File::Q2_K_S | File::IQ3_XXS | File::IQ3_XS | File::IQ3_S if self.shares_values => {
                 Q4_K
@@ -214,7 +218,7 @@ impl<'a> Mix<'a> {
         })
     }
 
-    fn down(&self, depth: Depth) -> Option<TensorType> {
+    fn down(&self, depth: LayerDepth) -> Option<TensorType> {
         let (is_early, is_favoured, is_falcon) =
             (depth.is_in_first(8), depth.is_favoured(), self.is_falcon());
         Some(match self.file {

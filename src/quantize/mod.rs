@@ -19,18 +19,18 @@ use fancy_regex::Regex;
 
 pub use file_type::FileType;
 pub use output::save;
-pub use plan::Step;
+pub use plan::TensorStep;
 
 use crate::error::{Result, Within};
 use crate::quant::TensorType;
 use crate::source::{Access, Source, Value};
-use plan::Plan;
+use plan::QuantizePlan;
 use prune::Pruning;
 
 /// For each tensor's name, how much each column's error counts, one matrix after the other.
 pub type Importance<'a> = HashMap<&'a str, &'a [f32]>;
 
-pub struct Options<'a> {
+pub struct QuantizeOptions<'a> {
     /// `None` leaves every tensor in its type.
     pub file_type: Option<FileType>,
     pub output_type: Option<TensorType>,
@@ -46,24 +46,24 @@ pub struct Options<'a> {
     pub pruned_layers: Vec<usize>,
     /// Writes a shard for each shard of the input. The output's path is then the start of their names.
     pub keep_shards: bool,
-    pub limits: Limits,
+    pub limits: QuantizeLimits,
 }
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct QuantizeLimits {
     pub threads: usize,
     /// For converted data that waits to be written.
     pub buffer_bytes: usize,
 }
 
-impl Limits {
+impl QuantizeLimits {
     pub const NONE: Self = Self { threads: usize::MAX, buffer_bytes: usize::MAX };
 }
 
 /// Told of the work on the caller's thread.
 pub trait Watcher {
     /// Called for every tensor before any is written.
-    fn planned(&mut self, _step: &Step) {}
+    fn planned(&mut self, _step: &TensorStep) {}
 
     /// Gets the share that is done, and cancels by returning false.
     fn progress(&mut self, _done: f32) -> bool {
@@ -77,7 +77,7 @@ impl Watcher for () {}
 pub fn quantize(
     input: &Path,
     output: Option<&Path>,
-    options: &Options,
+    options: &QuantizeOptions,
     watcher: &mut dyn Watcher,
 ) -> Result<()> {
     for (name, values) in options.importance.iter().flatten() {
@@ -89,7 +89,7 @@ pub fn quantize(
     let spelled_out =
         renumber::prepare(&Pruning(&options.pruned_layers), &mut source).within(|| input.display())?;
     let stamps = source.stamps();
-    let plan = Plan::new(&source, &spelled_out, options).within(|| input.display())?;
+    let plan = QuantizePlan::new(&source, &spelled_out, options).within(|| input.display())?;
     let problem = plan.steps().find_map(|step| step.check(options).err());
     plan.steps().for_each(|step| watcher.planned(step));
 
@@ -103,7 +103,7 @@ pub fn quantize(
                 false => vec![output.to_owned()],
             };
             paths.iter().try_for_each(|path| output::require_apart(&source, input, path))?;
-            let job = output::Job {
+            let job = output::FileJob {
                 source: &source,
                 stamps: &stamps,
                 name: input,

@@ -4,25 +4,25 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::piece::Piece;
-use super::plan::Plan;
-use super::stream::Stream;
-use super::{Limits, Watcher};
+use super::piece::TensorPiece;
+use super::plan::QuantizePlan;
+use super::stream::ConversionStream;
+use super::{QuantizeLimits, Watcher};
 use crate::backend::cpu::Worker;
 use crate::error::{Error, ErrorKind, Result, Within};
 use crate::os::replace::{Handles, Replacement};
 use crate::source::{Kept, Source, Stamps, Value, is_same_file, shards};
 
-pub(super) struct Job<'a> {
+pub(super) struct FileJob<'a> {
     pub source: &'a Source,
     pub stamps: &'a Stamps,
     /// What errors call the source.
     pub name: &'a Path,
-    pub plan: &'a Plan<'a>,
-    pub limits: Limits,
+    pub plan: &'a QuantizePlan<'a>,
+    pub limits: QuantizeLimits,
 }
 
-impl Job<'_> {
+impl FileJob<'_> {
     /// Takes a path for each shard of the plan.
     pub fn write(&self, paths: &[PathBuf], watcher: &mut dyn Watcher) -> Result<()> {
         let cannot_write = |path: &Path| format!("cannot write {}", path.display());
@@ -48,18 +48,18 @@ impl Job<'_> {
             }
         };
         let total: f64 = self.plan.steps().map(|step| step.from.elements() as f64).sum();
-        let (mut stream, mut done, mut started) = (Stream::new(self.limits)?, 0.0, 0);
+        let (mut stream, mut done, mut started) = (ConversionStream::new(self.limits)?, 0.0, 0);
         for (shard, (file, path)) in self.plan.shards.iter().zip(&files) {
             let write = |bytes: &[u8]| {
                 file.file().write_all(bytes).within(|| cannot_write(path))?;
                 file.start_sync();
                 Ok(())
             };
-            let convert = |piece: Piece, worker: &mut Worker, out: &mut [u8]| {
+            let convert = |piece: TensorPiece, worker: &mut Worker, out: &mut [u8]| {
                 piece.convert(self.source, worker, out).within(|| self.file_of(piece).display())
             };
             write(&shard.header)?;
-            stream.run(shard.steps.iter().flat_map(Piece::all_of), convert, write, |round| {
+            stream.run(shard.steps.iter().flat_map(TensorPiece::all_of), convert, write, |round| {
                 for piece in round {
                     if piece.start == 0 {
                         started += 1;
@@ -77,7 +77,7 @@ impl Job<'_> {
         files.into_iter().rev().try_for_each(|(file, path)| file.commit().within(|| cannot_write(path)))
     }
 
-    fn file_of(&self, piece: Piece) -> &Path {
+    fn file_of(&self, piece: TensorPiece) -> &Path {
         let from = piece.step.from;
         self.source.path_of(from, from.ty.row_bytes(piece.start)).unwrap_or(self.name)
     }
@@ -91,8 +91,8 @@ pub fn save(
     path: &Path,
 ) -> Result<()> {
     source.require_unchanged(stamps)?;
-    let plan = Plan::copy(source, architecture, keys)?;
-    Job { source, stamps, name: Path::new("the model"), plan: &plan, limits: Limits::NONE }
+    let plan = QuantizePlan::copy(source, architecture, keys)?;
+    FileJob { source, stamps, name: Path::new("the model"), plan: &plan, limits: QuantizeLimits::NONE }
         .write(&[path.to_owned()], &mut ())
 }
 

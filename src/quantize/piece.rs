@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use zerocopy::IntoBytes;
 
 use super::guess;
-use super::plan::Step;
+use super::plan::TensorStep;
 use crate::backend::cpu::Worker;
 use crate::error::Result;
 use crate::kernels::{self, ENCODE_LINES, LANES, Line, Matrix, Unquantized};
@@ -17,15 +17,15 @@ pub const PIECE_LEN: usize = 1 << 16;
 
 /// Some whole rows of one matrix, or a part of one long row.
 #[derive(Clone, Copy)]
-pub struct Piece<'a> {
-    pub step: &'a Step<'a>,
+pub struct TensorPiece<'a> {
+    pub step: &'a TensorStep<'a>,
     /// In weights, as is `len`.
     pub start: usize,
     pub len: usize,
 }
 
-impl<'a> Piece<'a> {
-    pub fn all_of(step: &'a Step) -> impl Iterator<Item = Self> {
+impl<'a> TensorPiece<'a> {
+    pub fn all_of(step: &'a TensorStep) -> impl Iterator<Item = Self> {
         let ([cols, rows, ..], mut start) = (step.from.dims, 0);
         std::iter::from_fn(move || {
             if start == step.from.elements() {

@@ -4,20 +4,20 @@ use std::sync::OnceLock;
 
 use super::mix::{Mix, fitting};
 use super::prune::Pruning;
-use super::roles::{self, LAYER_EMBEDDINGS, Role};
-use super::{FileType, Options};
+use super::roles::{self, LAYER_EMBEDDINGS, TensorRole};
+use super::{FileType, QuantizeOptions};
 use crate::error::Result;
 use crate::kernels;
 use crate::quant::row_encoder;
 use crate::quant::{self, TensorType};
-use crate::source::{ALIGNMENT, Keys, Metadata, Source, TensorInfo, Value, header};
+use crate::source::{ALIGNMENT, Metadata, Source, StoredKeys, TensorInfo, Value, header};
 
 /// Of the block formats.
 const QUANTIZATION_VERSION: i128 = 2;
 const MIB: f64 = (1 << 20) as f64;
 
 /// One tensor on its way.
-pub struct Step<'a> {
+pub struct TensorStep<'a> {
     pub from: &'a TensorInfo,
     pub name: String,
     pub ty: TensorType,
@@ -30,14 +30,14 @@ pub struct Step<'a> {
 
 pub(super) struct Shard<'a> {
     pub header: Vec<u8>,
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<TensorStep<'a>>,
 }
 
-pub(super) struct Plan<'a> {
+pub(super) struct QuantizePlan<'a> {
     pub shards: Vec<Shard<'a>>,
 }
 
-impl<'a> Step<'a> {
+impl<'a> TensorStep<'a> {
     fn copy(from: &'a TensorInfo, name: String) -> Self {
         Self { from, name, ty: from.ty, wanted: from.ty, importance: None, guess: OnceLock::new() }
     }
@@ -47,7 +47,7 @@ impl<'a> Step<'a> {
     }
 
     /// Fails for what a dry run only warns of.
-    pub(super) fn check(&self, options: &Options) -> Result<()> {
+    pub(super) fn check(&self, options: &QuantizeOptions) -> Result<()> {
         let (name, from, to) = (&self.from.name, self.from.ty, self.ty);
         if from == to {
             return Ok(());
@@ -60,16 +60,18 @@ impl<'a> Step<'a> {
             "tensor '{name}' is {from} already, and requantizing is disabled: start from the original weights, or \
              allow it (--allow-requantize)"
         );
-        let is_table = matches!(Role::of(name), Role::Output | Role::Embedding);
+        let is_table = matches!(TensorRole::of(name), TensorRole::Output | TensorRole::Embedding);
         let is_coarse = quant::needs_importance(to)
             || (to == TensorType::Q2_K && options.file_type == Some(FileType::Q2_K_S));
         let needed = self.from.elements() / self.from.dims[1].max(1);
         match options.importance.as_ref().map(|all| all.get(name.as_str())) {
             // That of the embeddings is of no use where they are not multiplied.
-            Some(Some(given)) if given.len() != needed && Role::of(name) != Role::Embedding => Err(invalid!(
-                "the importance matrix has {} values for tensor '{name}', which needs {needed}: is it of another model?",
-                given.len()
-            )),
+            Some(Some(given)) if given.len() != needed && TensorRole::of(name) != TensorRole::Embedding => {
+                Err(invalid!(
+                    "the importance matrix has {} values for tensor '{name}', which needs {needed}: is it of another model?",
+                    given.len()
+                ))
+            }
             Some(None) if is_coarse && !is_table => {
                 Err(invalid!("the importance matrix lacks tensor '{name}', which needs it for {to}"))
             }
@@ -82,7 +84,7 @@ impl<'a> Step<'a> {
 }
 
 impl<'a> Shard<'a> {
-    fn new(keys: Keys, steps: Vec<Step<'a>>) -> Result<Self> {
+    fn new(keys: StoredKeys, steps: Vec<TensorStep<'a>>) -> Result<Self> {
         let header = header(keys, steps.iter().map(|step| (step.name.as_str(), step.ty, step.from.dims)))?;
         Ok(Self { header, steps })
     }
@@ -93,11 +95,11 @@ impl<'a> Shard<'a> {
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> QuantizePlan<'a> {
     /// One file with the tensors as they are, but for those of a folder that llama.cpp wants as F32.
     pub fn copy(source: &'a Source, architecture: &str, keys: &[(String, Value)]) -> Result<Self> {
         let mut steps: Vec<_> =
-            source.tensors.iter().map(|tensor| Step::copy(tensor, tensor.name.clone())).collect();
+            source.tensors.iter().map(|tensor| TensorStep::copy(tensor, tensor.name.clone())).collect();
         widen_vectors(source, architecture, &mut steps);
         let mut all = whole_keys(source)?;
         keys.iter().try_for_each(|(key, value)| all.set(key, value))?;
@@ -105,7 +107,7 @@ impl<'a> Plan<'a> {
     }
 
     /// `spelled_out` are the keys that pruning has added to the source's own.
-    pub fn new(source: &'a Source, spelled_out: &Metadata, options: &Options<'a>) -> Result<Self> {
+    pub fn new(source: &'a Source, spelled_out: &Metadata, options: &QuantizeOptions<'a>) -> Result<Self> {
         // A projector can be quantized too.
         let architecture = source.metadata.get::<&str>("general.architecture")?;
         if architecture != Some("clip") {
@@ -114,7 +116,7 @@ impl<'a> Plan<'a> {
         let architecture = source.metadata.require("general.architecture")?;
 
         let pruning = Pruning(&options.pruned_layers);
-        let renamed = |tensor: &'a TensorInfo| Some(Step::copy(tensor, pruning.rename(&tensor.name)?));
+        let renamed = |tensor: &'a TensorInfo| Some(TensorStep::copy(tensor, pruning.rename(&tensor.name)?));
         let mut steps: Vec<_> = source.tensors.iter().filter_map(renamed).collect();
         steps.sort_by(|one, other| order(one.from).cmp(&order(other.from)));
         if options.keep_shards {
@@ -147,11 +149,11 @@ impl<'a> Plan<'a> {
         })
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &Step<'a>> + Clone {
+    pub fn steps(&self) -> impl Iterator<Item = &TensorStep<'a>> + Clone {
         self.shards.iter().flat_map(|shard| &shard.steps)
     }
 
-    pub fn log_step(&self, step: &Step, number: usize) {
+    pub fn log_step(&self, step: &TensorStep, number: usize) {
         let (from, count) = (step.from, self.shards.iter().map(|shard| shard.steps.len()).sum::<usize>());
         let mut size = format!("{:8.2} MiB", from.byte_len() as f64 / MIB);
         if step.ty != from.ty {
@@ -169,7 +171,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn log_totals(&self) {
-        let sum = |of: fn(&Step) -> usize| self.steps().map(|step| of(step) as f64).sum::<f64>();
+        let sum = |of: fn(&TensorStep) -> usize| self.steps().map(|step| of(step) as f64).sum::<f64>();
         let weights = sum(|step| step.from.elements()).max(1.0);
         for (what, bytes) in
             [("model", sum(|step| step.from.byte_len())), ("quant", sum(|step| step.byte_len()))]
@@ -198,14 +200,14 @@ fn order(tensor: &TensorInfo) -> (Option<usize>, &str) {
     (roles::layer(&tensor.name), &tensor.name)
 }
 
-fn whole_keys(source: &Source) -> Result<Keys> {
+fn whole_keys(source: &Source) -> Result<StoredKeys> {
     let mut keys = source.keys()?;
     SHARD_KEYS.iter().for_each(|key| keys.remove(key));
     Ok(keys)
 }
 
 /// A folder has everything in one type. In GGUF all but the ordinary weights are F32.
-fn widen_vectors(source: &Source, architecture: &str, steps: &mut [Step]) {
+fn widen_vectors(source: &Source, architecture: &str, steps: &mut [TensorStep]) {
     for step in steps
         .iter_mut()
         .filter(|step| source.is_folder() && !roles::is_ordinary_weight(architecture, &step.name))
@@ -217,8 +219,8 @@ fn widen_vectors(source: &Source, architecture: &str, steps: &mut [Step]) {
 fn choose_types<'a>(
     source: &Source,
     file_type: FileType,
-    options: &Options<'a>,
-    steps: &mut [Step<'a>],
+    options: &QuantizeOptions<'a>,
+    steps: &mut [TensorStep<'a>],
 ) -> Result<()> {
     let (architecture, usual) = (source.metadata.require("general.architecture")?, file_type.usual_type());
     let names: Vec<_> = steps.iter().map(|step| step.name.as_str()).collect();
@@ -228,8 +230,8 @@ fn choose_types<'a>(
     own.chain(given).for_each(|(key, value)| metadata.set(key, value.clone()));
     let mut mix = Mix::new(file_type, &metadata, &names, options.importance.is_some())?;
     for step in steps.iter_mut().filter(|step| roles::is_ordinary_weight(architecture, &step.name)) {
-        let (name, role, [cols, rows, ..]) = (step.name.as_str(), Role::of(&step.name), step.from.dims);
-        if options.leave_output && role == Role::Output {
+        let (name, role, [cols, rows, ..]) = (step.name.as_str(), TensorRole::of(&step.name), step.from.dims);
+        if options.leave_output && role == TensorRole::Output {
             continue;
         }
         if step.from.dims[1..] == [1; 3] {
@@ -243,9 +245,9 @@ fn choose_types<'a>(
         let matched =
             options.tensor_types.iter().find(|(pattern, _)| pattern.is_match(name).unwrap_or(false));
         let for_role = match role {
-            Role::Embedding if name == LAYER_EMBEDDINGS && matched.is_some() => None,
-            Role::Embedding => options.embedding_type,
-            Role::Output => options.output_type,
+            TensorRole::Embedding if name == LAYER_EMBEDDINGS && matched.is_some() => None,
+            TensorRole::Embedding => options.embedding_type,
+            TensorRole::Output => options.output_type,
             _ => None,
         };
         step.wanted = match (for_role, matched, options.output_type) {
@@ -267,7 +269,11 @@ fn choose_types<'a>(
 /// A shard's number, how many there are, and how many tensors they hold.
 const SHARD_KEYS: [&str; 3] = ["split.no", "split.count", "split.tensors.count"];
 
-fn shards<'a>(source: &Source, mut keys: Keys, mut steps: Vec<Step<'a>>) -> Result<Vec<Shard<'a>>> {
+fn shards<'a>(
+    source: &Source,
+    mut keys: StoredKeys,
+    mut steps: Vec<TensorStep<'a>>,
+) -> Result<Vec<Shard<'a>>> {
     let (tensors, count) = (steps.len(), steps.last().map_or(1, |step| source.shard_of(step.from).0 + 1));
     let shard = |index| {
         let rest = steps.split_off(steps.partition_point(|step| source.shard_of(step.from).0 <= index));

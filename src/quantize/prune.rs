@@ -2,7 +2,7 @@
 
 use super::roles::split_at_layer;
 use crate::error::Result;
-use crate::source::{Array, Keys, Metadata, Value};
+use crate::source::{Array, Metadata, StoredKeys, Value};
 
 /// The ends of the names of arrays that have an element for each layer, though they may leave out those that draft.
 const BY_LAYER: [&str; 5] =
@@ -32,7 +32,7 @@ impl Pruning<'_> {
     }
 
     /// Corrects the keys that count layers or have a value for each.
-    pub fn adjust(&self, metadata: &Metadata, keys: &mut Keys) -> Result<()> {
+    pub fn adjust(&self, metadata: &Metadata, keys: &mut StoredKeys) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }

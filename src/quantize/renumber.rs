@@ -6,14 +6,14 @@ use crate::error::{Error, Result};
 use crate::source::implied::{self, Period};
 use crate::source::{Array, FromValue, Metadata, Source, Value, extension};
 
-const WINDOW: &str = "attention.sliding_window";
-const WINDOW_PATTERN: &str = "attention.sliding_window_pattern";
+const SWA: &str = "attention.sliding_window";
+const SWA_PATTERN: &str = "attention.sliding_window_pattern";
 
 /// Whether a layer has a property that comes with a period of this length.
-type Turn = fn(usize, usize) -> bool;
+type IsMarked = fn(usize, usize) -> bool;
 
 /// Keys that give something to one layer in every few, and that no list can stand in for.
-const PERIODS: [(&str, Turn); 4] = [
+const PERIODS: [(&str, IsMarked); 4] = [
     ("interleave_moe_layer_step", |layer, len| Period::last_of(len).marks(layer)),
     ("rescale_every_n_layers", |layer, len| Period::last_of(len).marks(layer)),
     ("attn_res.block_size", |layer, len| Period::first_of(len).marks(layer)),
@@ -33,12 +33,12 @@ pub fn prepare(pruning: &Pruning, source: &mut Source) -> Result<Metadata> {
     let n_layer = source.metadata.require(&source.key("block_count")?)?;
     ensure!(n_layer <= MAX_LAYERS, "the model has {n_layer} layers; the limit is {MAX_LAYERS}");
     let mut model = Renumbering { pruning, source, architecture, n_layer, added: Metadata::default() };
-    let windowed = model.windows()?;
+    let is_swa = model.swa_layers()?;
     model.recurrence()?;
     model.rope()?;
     model.depth()?;
     model.require_periods()?;
-    model.require_inputs(&windowed)?;
+    model.require_inputs(&is_swa)?;
     Ok(model.added)
 }
 
@@ -75,26 +75,26 @@ impl Renumbering<'_> {
     }
 
     /// Returns, for each layer, whether it is windowed.
-    fn windows(&mut self) -> Result<Vec<bool>> {
+    fn swa_layers(&mut self) -> Result<Vec<bool>> {
         let usual = implied::full_attention(&self.architecture);
-        let period = match (self.value(WINDOW_PATTERN), usual) {
+        let period = match (self.value(SWA_PATTERN), usual) {
             (Some(Value::Array(Array::Bools(flags))), _) => return Ok(flags.clone()),
             (Some(Value::Array(_)), _) => {
                 return Ok(self
-                    .get::<Vec<i64>>(WINDOW_PATTERN)?
+                    .get::<Vec<i64>>(SWA_PATTERN)?
                     .iter()
                     .flatten()
                     .map(|&flag| flag != 0)
                     .collect());
             }
-            (_, Some(usual)) => Period { len: self.get(WINDOW_PATTERN)?.unwrap_or(usual.len), ..usual },
+            (_, Some(usual)) => Period { len: self.get(SWA_PATTERN)?.unwrap_or(usual.len), ..usual },
             (_, None) => return Ok(Vec::new()),
         };
-        let windowed = period.others(self.n_layer);
+        let is_swa = period.others(self.n_layer);
         if self.changes(|layer| period.marks(layer)) {
-            self.add(WINDOW_PATTERN, Value::flags(windowed.clone()), false)?;
+            self.add(SWA_PATTERN, Value::flags(is_swa.clone()), false)?;
         }
-        Ok(windowed)
+        Ok(is_swa)
     }
 
     fn recurrence(&mut self) -> Result<()> {
@@ -130,8 +130,8 @@ impl Renumbering<'_> {
             self.add(extension::ATTENTION_SCALE, Value::Float(scale.into()), share != head)?;
         }
         match self.architecture.as_str() {
-            "exaone4" if before != after => match self.get(WINDOW)?.or(implied::exaone4_window(before)) {
-                Some(window @ 1..) => self.add(WINDOW, Value::size(window), true),
+            "exaone4" if before != after => match self.get(SWA)?.or(implied::exaone4_window(before)) {
+                Some(window @ 1..) => self.add(SWA, Value::size(window), true),
                 _ => Ok(()),
             },
             "minicpm" if self.value("residual_scale").is_none() => self.add(
@@ -155,7 +155,7 @@ impl Renumbering<'_> {
     }
 
     /// Fails if a layer that is kept would get its input from elsewhere.
-    fn require_inputs(&self, windowed: &[bool]) -> Result<()> {
+    fn require_inputs(&self, is_swa: &[bool]) -> Result<()> {
         if self.source.tensor(LAYER_EMBEDDINGS).is_some() {
             return Err(unsupported!(
                 "layers cannot be pruned, since '{LAYER_EMBEDDINGS}' has a part for each"
@@ -169,7 +169,7 @@ impl Renumbering<'_> {
         }
         let n_own = self.n_layer.saturating_sub(self.get(SHARED_KV_LAYERS)?.unwrap_or(0));
         for reader in self.kept().filter(|&layer| layer >= n_own) {
-            let owner = (0..n_own).rfind(|&layer| windowed.get(layer) == windowed.get(reader));
+            let owner = (0..n_own).rfind(|&layer| is_swa.get(layer) == is_swa.get(reader));
             if let Some(owner) = owner.filter(|owner| self.pruning.0.contains(owner)) {
                 return Err(unsupported!(
                     "layer {owner} cannot be pruned, since layer {reader} reads its KV cache"

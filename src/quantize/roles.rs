@@ -1,7 +1,7 @@
 //! What a tensor's name says: its layer, its job, and whether it must keep its precision.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum TensorRole {
     Output,
     Embedding,
     Query,
@@ -12,30 +12,30 @@ pub enum Role {
     Up,
     Gate,
     Down,
-    /// A latent projection or an attention gate.
+    /// An MLA projection or an attention gate.
     Side,
     Other,
 }
 
 /// Parts of names. The first that is found decides.
-const ROLES: &[(&str, Role)] = &[
-    ("attn_qkv.weight", Role::Value),
-    ("attn_qkv_gate.weight", Role::Value),
-    ("attn_kv_b.weight", Role::Value),
-    ("attn_v.weight", Role::Value),
-    ("attn_k.weight", Role::Key),
-    ("attn_q.weight", Role::Query),
-    ("attn_output.weight", Role::AttentionOutput),
-    ("ffn_up", Role::Up),
-    ("ffn_gate", Role::Gate),
-    ("ffn_latent", Role::Side),
-    ("attn_gate.weight", Role::Side),
-    ("ffn_down", Role::Down),
+const ROLES: &[(&str, TensorRole)] = &[
+    ("attn_qkv.weight", TensorRole::Value),
+    ("attn_qkv_gate.weight", TensorRole::Value),
+    ("attn_kv_b.weight", TensorRole::Value),
+    ("attn_v.weight", TensorRole::Value),
+    ("attn_k.weight", TensorRole::Key),
+    ("attn_q.weight", TensorRole::Query),
+    ("attn_output.weight", TensorRole::AttentionOutput),
+    ("ffn_up", TensorRole::Up),
+    ("ffn_gate", TensorRole::Gate),
+    ("ffn_latent", TensorRole::Side),
+    ("attn_gate.weight", TensorRole::Side),
+    ("ffn_down", TensorRole::Down),
 ];
 
 pub const LAYER_EMBEDDINGS: &str = "per_layer_token_embd.weight";
 
-impl Role {
+impl TensorRole {
     pub fn of(name: &str) -> Self {
         match name {
             "output.weight" => Self::Output,

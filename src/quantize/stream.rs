@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::Limits;
-use super::piece::{PIECE_LEN, Piece};
+use super::QuantizeLimits;
+use super::piece::{PIECE_LEN, TensorPiece};
 use crate::backend::cpu::{Team, Worker};
 use crate::error::{Error, Result};
 use crate::os::grow::Grow;
@@ -15,18 +15,18 @@ const MAX_ROUND_BYTES: usize = 64 << 20;
 
 enum Task<'a> {
     Write(&'a [u8]),
-    Convert(Piece<'a>, &'a mut [u8]),
+    Convert(TensorPiece<'a>, &'a mut [u8]),
 }
 
-pub struct Stream {
+pub struct ConversionStream {
     team: Team,
     round_len: usize,
     /// The one that is being filled, and the one that is being written.
     buffers: [Vec<u8>; 2],
 }
 
-impl Stream {
-    pub fn new(limits: Limits) -> Result<Self> {
+impl ConversionStream {
+    pub fn new(limits: QuantizeLimits) -> Result<Self> {
         let mut team = Team::default();
         team.set_threads(limits.threads)?;
         let affordable = (limits.buffer_bytes / 2).min(MAX_ROUND_BYTES) / size_of::<f32>();
@@ -37,10 +37,10 @@ impl Stream {
     /// `write` gets the converted pieces in order. `after_round` runs on the caller's thread.
     pub fn run<'a>(
         &mut self,
-        pieces: impl Iterator<Item = Piece<'a>>,
-        convert: impl Fn(Piece, &mut Worker, &mut [u8]) -> Result<()> + Sync,
+        pieces: impl Iterator<Item = TensorPiece<'a>>,
+        convert: impl Fn(TensorPiece, &mut Worker, &mut [u8]) -> Result<()> + Sync,
         write: impl Fn(&[u8]) -> Result<()> + Sync,
-        mut after_round: impl FnMut(&[Piece]) -> Result<()>,
+        mut after_round: impl FnMut(&[TensorPiece]) -> Result<()>,
     ) -> Result<()> {
         let (mut pieces, mut round) = (pieces.peekable(), Vec::new());
         while pieces.peek().is_some() {
@@ -51,7 +51,7 @@ impl Stream {
                 round.push(piece);
             }
             let [filling, full] = &mut self.buffers;
-            filling.try_resize(round.iter().map(Piece::byte_len).sum(), 0, "converted tensors")?;
+            filling.try_resize(round.iter().map(TensorPiece::byte_len).sum(), 0, "converted tensors")?;
             let mut room = &mut filling[..];
             let conversions = round
                 .iter()

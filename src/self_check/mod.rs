@@ -3,7 +3,7 @@
 mod speed;
 mod tables;
 
-pub use speed::{Effort, Product, on_threads};
+pub use speed::{Effort, MatmulCase, on_threads};
 pub use tables::{attention_table, matrix_table};
 
 use crate::error::Result;

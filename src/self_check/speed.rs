@@ -28,7 +28,7 @@ pub struct Effort {
 
 /// One way of multiplying by a matrix.
 #[derive(Clone, Copy)]
-pub struct Product {
+pub struct MatmulCase {
     /// Whether the weights are repacked, or laid out as in the file.
     pub packed: bool,
     pub tokens: usize,
@@ -62,14 +62,14 @@ impl Effort {
     }
 
     /// Weight bytes for one token, multiply-adds for more.
-    pub fn matrix_rates(&self, ty: TensorType, products: &[Product]) -> Result<Vec<f64>> {
+    pub fn matrix_rates(&self, ty: TensorType, products: &[MatmulCase]) -> Result<Vec<f64>> {
         let mut random = Random::default();
         let weights = random.weights(ty, ROWS * COLS);
         let sample = Matrix { ty, rows: ROWS, cols: COLS, bytes: &weights, packed: false };
         let size = ROWS / LANES * panel_bytes(ty, COLS);
         let mut pages = Pages::allocate((self.bytes / size).max(1) * size, PURPOSE)?;
         let mut compute = Compute::default();
-        let rate = |&Product { packed, tokens }: &Product| {
+        let rate = |&MatmulCase { packed, tokens }: &MatmulCase| {
             let (first, rest) = pages.split_at_mut(size);
             if packed {
                 kernels::cores().run(|| kernels::active().pack(sample, first))?

@@ -1,6 +1,6 @@
 //! Kernel speeds as Markdown tables that also line up in a terminal.
 
-use super::{Effort, Print, Product};
+use super::{Effort, MatmulCase, Print};
 use crate::error::Result;
 use crate::quant::TensorType;
 
@@ -11,12 +11,13 @@ pub fn matrix_table(
     batches: &[usize],
     print: Print,
 ) -> Result<()> {
-    let packed = [1].iter().chain(batches).map(|&tokens| Product { packed: true, tokens });
-    let products: Vec<Product> = [Product { packed: false, tokens: 1 }].into_iter().chain(packed).collect();
-    let heading = |product: &Product| match product {
-        Product { packed: false, .. } => "1 token, file layout (GB/s)".to_owned(),
-        Product { tokens: 1, .. } => "1 token (GB/s)".to_owned(),
-        Product { tokens, .. } => format!("{tokens} tokens (GMAC/s)"),
+    let packed = [1].iter().chain(batches).map(|&tokens| MatmulCase { packed: true, tokens });
+    let products: Vec<MatmulCase> =
+        [MatmulCase { packed: false, tokens: 1 }].into_iter().chain(packed).collect();
+    let heading = |product: &MatmulCase| match product {
+        MatmulCase { packed: false, .. } => "1 token, file layout (GB/s)".to_owned(),
+        MatmulCase { tokens: 1, .. } => "1 token (GB/s)".to_owned(),
+        MatmulCase { tokens, .. } => format!("{tokens} tokens (GMAC/s)"),
     };
     let headings: Vec<String> = products.iter().map(heading).collect();
     table("Weights", &headings, types, |ty| effort.matrix_rates(ty, &products), print)

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::tensor::Layout;
+use super::tensor::TensorLayout;
 use super::{Source, TensorInfo};
 use crate::error::Result;
 
 /// The parts of each stacked tensor, by its name and then by expert.
 #[derive(Default)]
-pub(super) struct Stacks(BTreeMap<String, BTreeMap<usize, TensorInfo>>);
+pub(super) struct ExpertStacks(BTreeMap<String, BTreeMap<usize, TensorInfo>>);
 
-impl Stacks {
+impl ExpertStacks {
     pub fn add(&mut self, stack: String, expert: usize, part: TensorInfo) {
         self.0.entry(stack).or_default().insert(expert, part);
     }
@@ -33,16 +33,16 @@ impl Stacks {
 fn stack(name: String, parts: &[TensorInfo]) -> Result<TensorInfo> {
     let TensorInfo { ty, dims: [cols, rows, ..], .. } = parts[0];
     let start = |part: &TensorInfo| match part.layout {
-        Layout::Plain(start) if (part.ty, part.dims) == (ty, [cols, rows, 1, 1]) => Ok(start),
+        TensorLayout::Plain(start) if (part.ty, part.dims) == (ty, [cols, rows, 1, 1]) => Ok(start),
         _ => Err(invalid!("tensor '{}' differs in type or shape from the first expert's", part.name)),
     };
-    let layout = Layout::Stacked(parts.iter().map(start).collect::<Result<_>>()?);
+    let layout = TensorLayout::Stacked(parts.iter().map(start).collect::<Result<_>>()?);
     TensorInfo::new(name, ty, &[cols, rows, parts.len()].map(|dim| dim as u64), layout)
 }
 
 /// Early Mixtral files have `blk.0.ffn_up.7.weight` where later ones have a part of `blk.0.ffn_up_exps.weight`.
 pub(super) fn join_numbered(mut source: Source) -> Result<Source> {
-    let mut stacks = Stacks::default();
+    let mut stacks = ExpertStacks::default();
     source.by_name.clear();
     for tensor in std::mem::take(&mut source.tensors) {
         match numbered(&tensor.name) {

@@ -43,7 +43,7 @@ pub mod rope {
 
     /// What each pair's frequency is divided by.
     pub const DIVISORS: &str = "divisors";
-    /// What a turned pair is multiplied by.
+    /// What a rotated pair is multiplied by.
     pub const MAGNITUDE: &str = "magnitude";
     /// A sequence that is longer than this has the long divisors, or a base that grows by the dynamic factor.
     pub const THRESHOLD: &str = "threshold";

@@ -28,7 +28,7 @@ impl Period {
     }
 }
 
-/// The layers that see the whole context, among layers with a sliding window.
+/// The layers that see the whole context, among SWA layers.
 pub fn full_attention(architecture: &str) -> Option<Period> {
     Some(match architecture {
         "gemma2" | "gpt-oss" => Period::last_of(2),
@@ -68,7 +68,7 @@ pub fn is_gemma_27b(architecture: &str, n_layer: usize) -> bool {
     matches!((architecture, n_layer), ("gemma2", 46) | ("gemma3", 62))
 }
 
-/// The window of EXAONE 4 32B.
+/// The sliding window of EXAONE 4 32B.
 pub fn exaone4_window(n_layer: usize) -> Option<usize> {
     (n_layer == 64).then_some(4096)
 }

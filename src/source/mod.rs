@@ -23,14 +23,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use gguf::{ALIGNMENT, Header, Keys, TensorEntry, header};
+pub use gguf::{ALIGNMENT, Header, StoredKeys, TensorEntry, header};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use origin::{Kept, Stamps};
 pub use tensor::{TensorBytes, TensorInfo};
 
-use self::origin::Origin;
+use self::origin::SourceOrigin;
 use self::store::Store;
-use self::tensor::{Layout, Place};
+use self::tensor::{StorePlace, TensorLayout};
 use crate::error::{Result, Within};
 use crate::os::mapping::Mapping;
 pub use crate::os::replace::is_same_file;
@@ -53,7 +53,7 @@ pub struct Source {
     pub tensors: Vec<TensorInfo>,
     by_name: HashMap<String, usize>,
     stores: Vec<Store>,
-    origin: Origin,
+    origin: SourceOrigin,
     map: bool,
     should_lock: Arc<AtomicBool>,
 }
@@ -107,7 +107,7 @@ impl Source {
         shape: &[u64],
         fill: impl FnOnce(&TensorInfo, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let layout = Layout::Plain(Place { store: self.stores.len(), offset: 0 });
+        let layout = TensorLayout::Plain(StorePlace { store: self.stores.len(), offset: 0 });
         let tensor = TensorInfo::new(name.to_owned(), ty, shape, layout)?;
         let pages = Mapping::filled(tensor.byte_len(), name, |out| fill(&tensor, out))?;
         self.stores.push(Store::Memory(Arc::new(pages)));
@@ -164,7 +164,7 @@ impl Source {
     }
 
     fn mapped(&self, tensor: &TensorInfo) -> Option<(&Arc<Mapping>, usize)> {
-        let (true, Layout::Plain(place)) = (self.map, &tensor.layout) else { return None };
+        let (true, TensorLayout::Plain(place)) = (self.map, &tensor.layout) else { return None };
         let (mapping, start) = (self.stores[place.store].mapping()?, place.offset as usize);
         let usable = start.is_multiple_of(align_of::<f32>()) && start + tensor.byte_len() <= mapping.len();
         usable.then_some((mapping, start))
@@ -172,7 +172,7 @@ impl Source {
 
     /// The memory that holds this tensor and nothing else.
     fn own_pages(&self, tensor: &TensorInfo) -> Option<&Arc<Mapping>> {
-        let Layout::Plain(place) = tensor.layout else { return None };
+        let TensorLayout::Plain(place) = tensor.layout else { return None };
         let Store::Memory(pages) = &self.stores[place.store] else { return None };
         (pages.len() == tensor.byte_len()).then_some(pages)
     }

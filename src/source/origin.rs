@@ -4,22 +4,22 @@ use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::gguf::Keys;
+use super::gguf::StoredKeys;
 use super::store::Store;
-use super::tensor::Layout;
+use super::tensor::TensorLayout;
 use super::{Source, TensorInfo, is_same_file};
 use crate::error::Result;
 
 #[derive(Default)]
-pub(super) enum Origin {
+pub(super) enum SourceOrigin {
     /// Nothing but the metadata.
     #[default]
     Unknown,
     /// A GGUF that begins this far into the first store. Its keys are read again when needed, which spares a loaded
     /// model a second copy of its vocabulary.
     File(u64),
-    Folder(Keys),
-    Caller(Keys),
+    Folder(StoredKeys),
+    Caller(StoredKeys),
 }
 
 /// The size and time of each of a source's files.
@@ -36,34 +36,35 @@ pub struct Kept {
 impl Source {
     /// `None` for a file that was read into memory, which would hold the weights a second time.
     pub fn keep(self, fingerprint: u64) -> Option<Kept> {
-        let is_copy = matches!((&self.origin, &self.stores[..]), (Origin::File(_), [Store::Memory(_), ..]));
+        let is_copy =
+            matches!((&self.origin, &self.stores[..]), (SourceOrigin::File(_), [Store::Memory(_), ..]));
         (!is_copy).then(|| Kept { stamps: self.stamps(), source: self, fingerprint })
     }
 
     /// The same source, to be saved with these keys.
-    pub fn with_keys(self, keys: Keys) -> Self {
-        Self { origin: Origin::Caller(keys), ..self }
+    pub fn with_keys(self, keys: StoredKeys) -> Self {
+        Self { origin: SourceOrigin::Caller(keys), ..self }
     }
 
     /// The keys that the source had when it was opened.
-    pub fn keys(&self) -> Result<Keys> {
+    pub fn keys(&self) -> Result<StoredKeys> {
         match &self.origin {
-            Origin::Unknown => Keys::of(&self.metadata),
-            Origin::File(start) => Keys::read(&self.stores[0], *start),
-            Origin::Folder(keys) | Origin::Caller(keys) => Ok(keys.clone()),
+            SourceOrigin::Unknown => StoredKeys::of(&self.metadata),
+            SourceOrigin::File(start) => StoredKeys::read(&self.stores[0], *start),
+            SourceOrigin::Folder(keys) | SourceOrigin::Caller(keys) => Ok(keys.clone()),
         }
     }
 
     /// Whether this is a Hugging Face folder.
     pub fn is_folder(&self) -> bool {
-        matches!(self.origin, Origin::Folder(_))
+        matches!(self.origin, SourceOrigin::Folder(_))
     }
 
     /// The number of the GGUF shard that a tensor starts in, and its offset there. A folder is one shard.
     pub fn shard_of(&self, tensor: &TensorInfo) -> (usize, u64) {
         match (&self.origin, &tensor.layout) {
-            (Origin::File(_), Layout::Plain(place)) => (place.store, place.offset),
-            (Origin::File(_), Layout::Stacked(parts)) => (parts[0].store, parts[0].offset),
+            (SourceOrigin::File(_), TensorLayout::Plain(place)) => (place.store, place.offset),
+            (SourceOrigin::File(_), TensorLayout::Stacked(parts)) => (parts[0].store, parts[0].offset),
             _ => (0, 0),
         }
     }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::store::Store;
-use super::tensor::Layout;
+use super::tensor::TensorLayout;
 use super::{Source, experts, gguf};
 use crate::error::{Result, Within};
 
@@ -124,7 +124,7 @@ fn refuse_joined(shard: &Source, Number { index, count }: Number) -> Result<()> 
 
 fn append(whole: &mut Source, shard: Source) -> Result<()> {
     for mut tensor in shard.tensors {
-        if let Layout::Plain(place) = &mut tensor.layout {
+        if let TensorLayout::Plain(place) = &mut tensor.layout {
             place.store += whole.stores.len();
         }
         whole.insert(tensor)?;

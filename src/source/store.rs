@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::watch::Watch;
+use super::watch::FileWatch;
 use crate::error::Result;
 use crate::os::mapping::Mapping;
 
@@ -15,7 +15,7 @@ pub(super) enum Store {
         file: File,
         path: Option<PathBuf>,
         len: u64,
-        watch: Watch,
+        watch: FileWatch,
         mapping: OnceLock<Option<Arc<Mapping>>>,
     },
     Memory(Arc<Mapping>),
@@ -35,7 +35,13 @@ impl Store {
     fn named(file: File, path: Option<PathBuf>) -> Result<Self> {
         let status = file.metadata()?;
         require_regular(&status)?;
-        Ok(Self::File { file, path, len: status.len(), watch: Watch::new(&status), mapping: OnceLock::new() })
+        Ok(Self::File {
+            file,
+            path,
+            len: status.len(),
+            watch: FileWatch::new(&status),
+            mapping: OnceLock::new(),
+        })
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -61,8 +67,8 @@ impl Store {
     }
 
     /// Reads on from `offset` without moving the file's own position, which the host may share.
-    pub fn reader(&self, offset: u64) -> Reader<'_> {
-        Reader { store: self, offset }
+    pub fn reader(&self, offset: u64) -> StoreReader<'_> {
+        StoreReader { store: self, offset }
     }
 
     /// The whole file, mapped on first use. `None` where it cannot be mapped.
@@ -89,12 +95,12 @@ fn require_regular(status: &std::fs::Metadata) -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct StoreReader<'a> {
     store: &'a Store,
     offset: u64,
 }
 
-impl Read for Reader<'_> {
+impl Read for StoreReader<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let count = match self.store {
             Store::File { file, .. } => file.read_at(out, self.offset)?,

@@ -15,28 +15,28 @@ pub struct TensorInfo {
     pub ty: TensorType,
     /// The length of a row first, padded with 1. No product of these overflows.
     pub dims: [usize; 4],
-    pub(super) layout: Layout,
+    pub(super) layout: TensorLayout,
 }
 
 /// A position in one of a source's stores.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
+pub(super) struct StorePlace {
     pub store: usize,
     pub offset: u64,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Layout {
+pub(super) enum TensorLayout {
     /// The rows in order.
-    Plain(Place),
+    Plain(StorePlace),
     /// Each head stores the first row of all its rotary pairs, then the second; GGUF keeps a pair together.
-    SplitPairs { start: Place, head_rows: usize, row_bytes: usize },
+    SplitPairs { start: StorePlace, head_rows: usize, row_bytes: usize },
     /// Equal parts, such as one for each expert.
-    Stacked(Vec<Place>),
+    Stacked(Vec<StorePlace>),
 }
 
 impl TensorInfo {
-    pub(super) fn new(name: String, ty: TensorType, shape: &[u64], layout: Layout) -> Result<Self> {
+    pub(super) fn new(name: String, ty: TensorType, shape: &[u64], layout: TensorLayout) -> Result<Self> {
         let mut dims = [1; 4];
         ensure!(shape.len() <= dims.len(), "tensor '{name}' has {} dimensions; the limit is 4", shape.len());
         // Far above any real tensor, and low enough that a size in bytes, or a sum of them, cannot overflow.
@@ -64,17 +64,18 @@ impl TensorInfo {
     }
 
     /// Where the byte at `offset` lies, and how many bytes lie together from there on.
-    pub(super) fn locate(&self, offset: usize) -> (Place, usize) {
-        let advance = |start: &Place, by: usize| Place { offset: start.offset + by as u64, ..*start };
+    pub(super) fn locate(&self, offset: usize) -> (StorePlace, usize) {
+        let advance =
+            |start: &StorePlace, by: usize| StorePlace { offset: start.offset + by as u64, ..*start };
         match &self.layout {
-            Layout::Plain(start) => (advance(start, offset), self.byte_len() - offset),
-            Layout::SplitPairs { start, head_rows, row_bytes } => {
+            TensorLayout::Plain(start) => (advance(start, offset), self.byte_len() - offset),
+            TensorLayout::SplitPairs { start, head_rows, row_bytes } => {
                 let (row, within) = (offset / row_bytes, offset % row_bytes);
                 let in_head = row % head_rows;
                 let stored = row - in_head + in_head % 2 * (head_rows / 2) + in_head / 2;
                 (advance(start, stored * row_bytes + within), row_bytes - within)
             }
-            Layout::Stacked(parts) => {
+            TensorLayout::Stacked(parts) => {
                 let part_bytes = self.byte_len() / parts.len();
                 (advance(&parts[offset / part_bytes], offset % part_bytes), part_bytes - offset % part_bytes)
             }

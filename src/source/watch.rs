@@ -18,14 +18,14 @@ use crate::os::shield::Shield;
 const LONGEST_TICK: Duration = Duration::from_millis(11);
 
 /// The digests of a file's status when it was last known to be right.
-pub(super) struct Watch {
+pub(super) struct FileWatch {
     /// Of its size and the time of its last write.
     written: AtomicU64,
     /// Also of the time at which anything else about it changed.
     changed: AtomicU64,
 }
 
-impl Watch {
+impl FileWatch {
     /// Waits until another write would give the file another time.
     pub fn new(status: &Metadata) -> Self {
         if let Some(age) = status.modified().ok().and_then(|time| time.elapsed().ok()) {
@@ -88,7 +88,7 @@ impl Kept {
         Ok(())
     }
 
-    fn damage(&self, file: &File, watch: &Watch, store: &Store) -> Option<&'static str> {
+    fn damage(&self, file: &File, watch: &FileWatch, store: &Store) -> Option<&'static str> {
         let compare = || self.source.fingerprint().is_ok_and(|found| found == self.fingerprint);
         match file.metadata() {
             Ok(status) if status.len() < store.len() => Some("has been cut short since it was opened"),

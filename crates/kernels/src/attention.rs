@@ -1,6 +1,6 @@
 //! Attention for the query heads that share one K and V head.
 //!
-//! A token's cells are walked in spans of [`SPAN`], counted from their origin. Each span is decoded once for all
+//! A token's cells are walked in spans of [`SPAN_CELLS`], counted from their origin. Each span is decoded once for all
 //! queries. A query's arithmetic depends only on its own cells: what it may not see adds an exact zero.
 
 use std::ops::Range;
@@ -16,10 +16,11 @@ use super::view::GridMut;
 /// Cells whose rows of one head lie together.
 pub const CHUNK_CELLS: usize = 32;
 
-const SPAN: usize = 32;
-pub(super) const SPAN_LINES: usize = SPAN / LANES;
+/// Cells that the running softmax takes at a time. It is part of the summation order.
+pub const SPAN_CELLS: usize = 32;
+pub(super) const SPAN_LINES: usize = SPAN_CELLS / LANES;
 /// From one line of a decoded row to its next. Odd, so that they fall into different cache sets.
-const ROW_STRIDE: usize = SPAN + 1;
+const ROW_STRIDE: usize = SPAN_CELLS + 1;
 /// Queries that go through a span together.
 const GROUP: usize = 4;
 
@@ -32,8 +33,8 @@ pub struct HeadRows<'a> {
     pub chunk_stride: usize,
 }
 
-/// What one token attends to, in a list of cells: it is walked in groups of 32 from `origin`, and only `start..end`
-/// is seen. The cells before `start` are valid, but may hold anything.
+/// What one token attends to, in a list of cells: it is walked [`SPAN_CELLS`] at a time from `origin`, and only
+/// `start..end` is seen. The cells before `start` are valid, but may hold anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub origin: usize,
@@ -51,7 +52,7 @@ impl Span {
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
     Own(HeadRows<'a>),
-    /// Latent attention: a value is the first so many elements of its key.
+    /// MLA: a value is the first so many elements of its key.
     InKeys(usize),
 }
 
@@ -71,7 +72,7 @@ impl Scoring<'_> {
     }
 }
 
-pub struct Attention<'a> {
+pub struct AttentionTask<'a> {
     pub keys: HeadRows<'a>,
     pub values: Values<'a>,
     /// The cells of all tokens here: they begin at the origin of `visible`.
@@ -90,7 +91,7 @@ fn row_lines(dim: usize) -> usize {
 
 /// The scratch that this many queries (tokens times heads) need.
 pub fn attention_lines(queries: usize, dim_k: usize, dim_v: usize) -> usize {
-    (ROW_STRIDE + SPAN) * row_lines(dim_k.max(dim_v)) + queries * (SPAN_LINES + 2 + row_lines(dim_v))
+    (ROW_STRIDE + SPAN_CELLS) * row_lines(dim_k.max(dim_v)) + queries * (SPAN_LINES + 2 + row_lines(dim_v))
 }
 
 impl<'a> HeadRows<'a> {
@@ -113,25 +114,25 @@ impl<'a> HeadRows<'a> {
 /// The next span's rows, fetched one by one all through the work on this one, so that memory is never idle.
 pub(super) struct Upcoming<'a> {
     /// Keys, then values.
-    rows: [&'a [u8]; 2 * SPAN],
+    rows: [&'a [u8]; 2 * SPAN_CELLS],
     fetched: usize,
 }
 
 impl<'a> Upcoming<'a> {
     #[inline(always)]
-    fn locate(&mut self, task: &Attention<'a>, start: usize) {
-        task.keys.locate(task.cells, start, &mut self.rows[..SPAN]);
+    fn locate(&mut self, task: &AttentionTask<'a>, start: usize) {
+        task.keys.locate(task.cells, start, &mut self.rows[..SPAN_CELLS]);
         if let Values::Own(values) = &task.values {
-            values.locate(task.cells, start, &mut self.rows[SPAN..]);
+            values.locate(task.cells, start, &mut self.rows[SPAN_CELLS..]);
         }
         self.fetched = 0;
     }
 
     #[inline(always)]
     pub fn fetch_one<S: Simd>(&mut self, simd: S) {
-        if self.fetched < 2 * SPAN {
+        if self.fetched < 2 * SPAN_CELLS {
             // Keys and values in turn are two streams.
-            let row = self.rows[self.fetched / 2 + self.fetched % 2 * SPAN];
+            let row = self.rows[self.fetched / 2 + self.fetched % 2 * SPAN_CELLS];
             let mut offset = 0;
             while offset < row.len() {
                 simd.prefetch(row.as_ptr().wrapping_add(offset));
@@ -142,12 +143,12 @@ impl<'a> Upcoming<'a> {
     }
 }
 
-impl Attention<'_> {
+impl AttentionTask<'_> {
     /// Which cells of the span from `start` on a query sees.
     #[inline(always)]
     fn seen(&self, query: usize, start: usize) -> Range<usize> {
         let span = self.visible[query / self.heads];
-        let within = |cell: usize| (cell - span.origin).saturating_sub(start).min(SPAN);
+        let within = |cell: usize| (cell - span.origin).saturating_sub(start).min(SPAN_CELLS);
         within(span.start)..within(span.end)
     }
 
@@ -176,11 +177,11 @@ pub(super) struct Operand<'a> {
 
 /// `out` has a row for each token, of `heads` value heads.
 #[inline(always)]
-pub(super) fn attend<S: InnerLoops>(simd: S, task: &Attention, out: &mut GridMut, scratch: &mut [Line]) {
+pub(super) fn attend<S: InnerLoops>(simd: S, task: &AttentionTask, out: &mut GridMut, scratch: &mut [Line]) {
     let (queries, dim_k, dim_v) = (task.visible.len() * task.heads, task.keys.dim, task.dim_v());
     let (lines_k, lines_v) = (row_lines(dim_k), row_lines(dim_v));
     let (rows, scratch) = scratch.split_at_mut(ROW_STRIDE * lines_k.max(lines_v));
-    let (columns, scratch) = scratch.split_at_mut(SPAN * lines_k);
+    let (columns, scratch) = scratch.split_at_mut(SPAN_CELLS * lines_k);
     let (scores, scratch) = scratch.split_at_mut(queries * SPAN_LINES);
     let (peaks, scratch) = scratch.split_at_mut(queries.div_ceil(LANES));
     let (totals, scratch) = scratch.split_at_mut(queries);
@@ -194,14 +195,15 @@ pub(super) fn attend<S: InnerLoops>(simd: S, task: &Attention, out: &mut GridMut
         }
     }
 
-    let first = task.visible.iter().map(|span| span.start - span.origin).min().unwrap_or(0) / SPAN * SPAN;
-    let upcoming = &mut Upcoming { rows: [&[]; 2 * SPAN], fetched: 0 };
+    let first =
+        task.visible.iter().map(|span| span.start - span.origin).min().unwrap_or(0) / SPAN_CELLS * SPAN_CELLS;
+    let upcoming = &mut Upcoming { rows: [&[]; 2 * SPAN_CELLS], fetched: 0 };
     upcoming.locate(task, first);
-    for start in (first..task.cells.len()).step_by(SPAN) {
+    for start in (first..task.cells.len()).step_by(SPAN_CELLS) {
         let encoded = upcoming.rows;
-        upcoming.locate(task, start + SPAN);
+        upcoming.locate(task, start + SPAN_CELLS);
 
-        decode_span(simd, task.keys.ty, &encoded[..SPAN], rows, upcoming);
+        decode_span(simd, task.keys.ty, &encoded[..SPAN_CELLS], rows, upcoming);
         transpose(simd, rows, columns, upcoming);
         let keys = Operand { lines: columns, stride: LANES * lines_k, width: SPAN_LINES };
         for (index, scores) in scores.chunks_mut(GROUP * SPAN_LINES).enumerate() {
@@ -226,14 +228,14 @@ pub(super) fn attend<S: InnerLoops>(simd: S, task: &Attention, out: &mut GridMut
         }
 
         if let Values::Own(values) = &task.values {
-            decode_span(simd, values.ty, &encoded[SPAN..], rows, upcoming);
+            decode_span(simd, values.ty, &encoded[SPAN_CELLS..], rows, upcoming);
         }
         for (index, mixes) in mixes.chunks_mut(GROUP * lines_v).enumerate() {
             let group = index * GROUP..queries.min((index + 1) * GROUP);
             let seen = task.seen_by_any(group.clone(), start);
-            let weights = &Line::floats(scores)[group.start * SPAN + seen.start..];
+            let weights = &Line::floats(scores)[group.start * SPAN_CELLS + seen.start..];
             let values = Operand { lines: &rows[seen.start..], stride: ROW_STRIDE, width: lines_v };
-            simd.add_products(weights, SPAN, seen.len(), values, mixes, upcoming);
+            simd.add_products(weights, SPAN_CELLS, seen.len(), values, mixes, upcoming);
         }
     }
 
@@ -318,7 +320,7 @@ fn weigh<S: InnerLoops>(
         }
         scale = 1.0;
     }
-    if seen.len() < SPAN {
+    if seen.len() < SPAN_CELLS {
         Line::floats_mut(scores)[..seen.start].fill(f32::NEG_INFINITY);
         Line::floats_mut(scores)[seen.end..].fill(f32::NEG_INFINITY);
     }

@@ -47,7 +47,9 @@ mod view;
 mod x86;
 
 pub use activation::{Activation, Scalar};
-pub use attention::{Attention, CHUNK_CELLS, HeadRows, Scoring, Span, Values, attention_lines};
+pub use attention::{
+    AttentionTask, CHUNK_CELLS, HeadRows, SPAN_CELLS, Scoring, Span, Values, attention_lines,
+};
 pub use cache_rows::CACHE_TYPES;
 pub use convolution::{Convolution, MAX_TAPS};
 pub use delta_net::{DELTA_TOKENS, DeltaToken};
@@ -116,7 +118,7 @@ kernels! { simd;
     fn activate(activation: Activation, gate: Option<&[f32]>, row: &mut [f32]) { finish::activate(simd, activation, gate, row) }
 
     /// Needs [`attention_lines`] of scratch.
-    fn attend(task: &Attention, out: &mut GridMut, scratch: &mut [Line]) { attention::attend(simd, task, out, scratch) }
+    fn attend(task: &AttentionTask, out: &mut GridMut, scratch: &mut [Line]) { attention::attend(simd, task, out, scratch) }
 
     /// Filters `rows` in place. `history` has each channel's latest inputs, and is brought up to date.
     fn convolve(filter: &Convolution, first_channel: usize, history: &mut [f32], rows: &mut GridMut) {
@@ -142,6 +144,7 @@ kernels! { simd;
 
     fn add_scaled(row: &mut [f32], addend: &[f32], scale: f32) { rows::add_scaled(row, addend, scale) }
 
+    /// RoPE on one head.
     fn rotate(style: RopeStyle, head: &mut [f32], cosines: &[f32], sines: &[f32]) { rows::rotate(style, head, cosines, sines) }
 
     fn hadamard(row: &mut [f32], size: usize) { rows::hadamard(row, size) }

@@ -2,12 +2,12 @@
 
 use super::simd::{Floats, LANES, Simd};
 
-/// Which two values of a head turn together.
+/// Which two values of a head RoPE rotates together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RopeStyle {
-    /// Values `2i` and `2i + 1`.
+    /// Values `2i` and `2i + 1`: llama.cpp's `ROPE_TYPE_NORM`.
     Neighbours,
-    /// Value `i` of each half.
+    /// Value `i` of each half: `ROPE_TYPE_NEOX`.
     Halves,
 }
 
@@ -58,24 +58,24 @@ pub fn add_scaled(row: &mut [f32], addend: &[f32], scale: f32) {
     }
 }
 
-/// Turns pair `i` of a head by the angle whose cosine and sine are `cosines[i]` and `sines[i]`.
+/// RoPE: rotates pair `i` of a head by the angle whose cosine and sine are `cosines[i]` and `sines[i]`.
 #[inline(always)]
 pub fn rotate(style: RopeStyle, head: &mut [f32], cosines: &[f32], sines: &[f32]) {
     #[inline(always)]
-    fn turn(x: &mut f32, y: &mut f32, (cos, sin): (&f32, &f32)) {
+    fn rotate_pair(x: &mut f32, y: &mut f32, (cos, sin): (&f32, &f32)) {
         (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
     }
-    let angles = cosines.iter().zip(sines);
+    let rotations = cosines.iter().zip(sines);
     match style {
         RopeStyle::Neighbours => {
-            for ([x, y], angle) in head.as_chunks_mut().0.iter_mut().zip(angles) {
-                turn(x, y, angle);
+            for ([x, y], rotation) in head.as_chunks_mut().0.iter_mut().zip(rotations) {
+                rotate_pair(x, y, rotation);
             }
         }
         RopeStyle::Halves => {
             let (first, second) = head.split_at_mut(cosines.len());
-            for ((x, y), angle) in first.iter_mut().zip(second).zip(angles) {
-                turn(x, y, angle);
+            for ((x, y), rotation) in first.iter_mut().zip(second).zip(rotations) {
+                rotate_pair(x, y, rotation);
             }
         }
     }

@@ -16,11 +16,11 @@ pub enum Level {
     Continue = 5,
 }
 
-pub type Sink = fn(Level, &str);
+pub type LogSink = fn(Level, &str);
 
-static SINK: Global<Option<Sink>> = Global::new(None);
+static SINK: Global<Option<LogSink>> = Global::new(None);
 
-pub fn set_sink(sink: Option<Sink>) {
+pub fn set_sink(sink: Option<LogSink>) {
     SINK.with(|current| *current = sink);
 }
 

@@ -30,13 +30,13 @@ enum Use {
 
 /// Where a reservation starts, and how many of its bytes go on huge pages.
 #[derive(Debug, PartialEq, Eq)]
-struct Plan {
+struct PagePlan {
     alignment: usize,
     /// `None` keeps them away even where they are the system's default.
     huge_bytes: Option<usize>,
 }
 
-impl Plan {
+impl PagePlan {
     fn new(len: usize, used: Use, huge_page: usize) -> Self {
         // One byte commits a whole huge page, and a cache has two reservations for each layer.
         if matches!(used, Use::Some) && huge_page > USUAL_HUGE_PAGE {
@@ -75,15 +75,15 @@ impl Pages {
 
     /// Addresses only: more than the machine has is fine while most stays unwritten.
     pub fn reserve(len: usize, purpose: &str) -> Result<Self> {
-        Self::map(len, Plan::new(len, Use::Some, huge_page()), purpose)
+        Self::map(len, PagePlan::new(len, Use::Some, huge_page()), purpose)
     }
 
     /// Addresses for a caller that has claimed the memory, and is about to write all of it.
     pub fn reserve_to_fill(len: usize, purpose: &str) -> Result<Self> {
-        Self::map(len, Plan::new(len, Use::All, huge_page()), purpose)
+        Self::map(len, PagePlan::new(len, Use::All, huge_page()), purpose)
     }
 
-    fn map(len: usize, plan: Plan, purpose: &str) -> Result<Self> {
+    fn map(len: usize, plan: PagePlan, purpose: &str) -> Result<Self> {
         let map = MmapOptions::new().no_reserve_swap().len(len.saturating_add(plan.alignment - 1)).map_anon();
         let map = map.map_err(|_| Error::out_of_memory(len, purpose))?;
         let start = map.as_ptr().align_offset(plan.alignment);
@@ -165,13 +165,13 @@ mod tests {
     #[test]
     fn weights_follow_the_kernels_huge_page_and_a_cache_avoids_a_large_one() {
         const MIB: usize = 1 << 20;
-        let plan = |alignment, huge_bytes| Plan { alignment, huge_bytes };
+        let plan = |alignment, huge_bytes| PagePlan { alignment, huge_bytes };
         for huge_page in [2 * MIB, 32 * MIB, 512 * MIB] {
-            assert_eq!(Plan::new(1025 * MIB, Use::All, huge_page), plan(huge_page, Some(1024 * MIB)));
-            assert_eq!(Plan::new(5 * MIB, Use::All, huge_page), plan(2 * MIB, Some(4 * MIB)));
-            assert_eq!(Plan::new(MIB, Use::All, huge_page), plan(1, Some(0)));
+            assert_eq!(PagePlan::new(1025 * MIB, Use::All, huge_page), plan(huge_page, Some(1024 * MIB)));
+            assert_eq!(PagePlan::new(5 * MIB, Use::All, huge_page), plan(2 * MIB, Some(4 * MIB)));
+            assert_eq!(PagePlan::new(MIB, Use::All, huge_page), plan(1, Some(0)));
         }
-        let cache = |huge_page| Plan::new(1025 * MIB, Use::Some, huge_page);
+        let cache = |huge_page| PagePlan::new(1025 * MIB, Use::Some, huge_page);
         assert_eq!(cache(2 * MIB), plan(2 * MIB, Some(1024 * MIB)));
         assert_eq!([32 * MIB, 512 * MIB].map(cache), [plan(1, None), plan(1, None)]);
     }
@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn a_cache_on_a_kernel_with_large_huge_pages_commits_only_the_page_that_is_written() {
         let len = 4 * USUAL_HUGE_PAGE;
-        let mut pages = Pages::map(len, Plan::new(len, Use::Some, 512 << 20), "a test").unwrap();
+        let mut pages = Pages::map(len, PagePlan::new(len, Use::Some, 512 << 20), "a test").unwrap();
         pages[len / 2] = 1;
         let mut resident = vec![0_u8; len / page()];
         // SAFETY: the bytes are mapped and start on a page, and there is a flag for each page.

@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 
 use super::global::Global;
 
-struct State {
+struct ShieldState {
     mappings: Vec<Watched>,
     shields: usize,
     /// What the host does with the signal.
@@ -20,7 +20,8 @@ struct Watched {
     is_damaged: bool,
 }
 
-static STATE: Global<State> = Global::new(State { mappings: Vec::new(), shields: 0, hosts: None });
+static STATE: Global<ShieldState> =
+    Global::new(ShieldState { mappings: Vec::new(), shields: 0, hosts: None });
 
 /// Until [`forget`], the bytes must be a read-only mapping of a file that nothing else unmaps.
 pub(super) unsafe fn watch(bytes: &[u8]) {
@@ -46,7 +47,7 @@ pub(super) fn note_damage(bytes: &[u8]) {
     STATE.with(|state| state.find(bytes.as_ptr().addr()).map(|watched| watched.is_damaged = true));
 }
 
-impl State {
+impl ShieldState {
     fn find(&mut self, address: usize) -> Option<&mut Watched> {
         self.mappings.iter_mut().find(|watched| watched.addresses.contains(&address))
     }

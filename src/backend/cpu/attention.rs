@@ -3,7 +3,9 @@
 use super::store::host_rows;
 use super::{Compute, HeadSteps};
 use crate::error::Result;
-use crate::kernels::{Activation, Attention, GridMut, LANES, Line, Scoring, Span, Values, attention_lines};
+use crate::kernels::{
+    Activation, AttentionTask, GridMut, LANES, Line, Scoring, Span, Values, attention_lines,
+};
 use crate::memory::{Heads, KvStore, Side};
 
 /// Tokens times heads in one task.
@@ -75,7 +77,7 @@ impl Compute {
             let (spans, rows) =
                 (&spans[..tokens.len()], |side| host_rows(cache, layer, side, heads.start / group));
             let end = spans.iter().fold(spans[0].origin, |end, span| end.max(span.end));
-            let task = Attention {
+            let task = AttentionTask {
                 keys: rows(Side::Key),
                 values: if mla { Values::InKeys(dim_v) } else { Values::Own(rows(Side::Value)) },
                 cells: &cells[spans[0].origin..end],

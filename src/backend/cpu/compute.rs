@@ -5,7 +5,7 @@ use super::prepared::Prepared;
 use super::products::TASK_LINES;
 use super::team::{Team, warn_of_excess};
 use crate::error::Result;
-use crate::kernels::{self, Line, MatmulScratch};
+use crate::kernels::{self, Line, MATMUL_LINES};
 
 #[derive(Default)]
 pub struct Compute {

@@ -10,7 +10,7 @@ use crate::capi::ggml::{ggml_tensor, gguf_context};
 use crate::capi::guard::{call_host, guard_catching, is_unwinding};
 use crate::capi::host_ggml;
 use crate::quant::TensorType;
-use crate::source::{Header, Keys, Source};
+use crate::source::{Header, Source, StoredKeys};
 
 /// Fills a tensor, whose name, type and shape are set, for instance with `ggml_backend_tensor_set`.
 pub type llama_model_set_tensor_data_t =
@@ -44,7 +44,7 @@ pub unsafe extern "C-unwind" fn llama_model_init_from_user(
         // SAFETY: the caller's contract.
         let header = unsafe { host_ggml::gguf_header(metadata) }?;
         let Header { metadata, entries, .. } = Header::parse(&header)?;
-        let mut source = Source::from_metadata(metadata).with_keys(Keys::parse(&header)?);
+        let mut source = Source::from_metadata(metadata).with_keys(StoredKeys::parse(&header)?);
         // An entry without elements only names a type.
         for entry in entries.iter().filter(|entry| !entry.shape.contains(&0)) {
             supply(&mut source, &entry.name, entry.ty, &entry.shape)?;

@@ -11,7 +11,7 @@ use super::model::params::llama_progress_callback;
 use super::pointers::{borrow, c_string, path};
 use crate::error::Result;
 use crate::quantize::importance::ImportanceFile;
-use crate::quantize::{self, Step, Watcher};
+use crate::quantize::{self, TensorStep, Watcher};
 use crate::source::is_same_file;
 
 /// Quantizes a GGUF model or a Hugging Face folder. F16, BF16 and F32 as the file type convert it.
@@ -99,7 +99,7 @@ struct Callbacks {
 }
 
 impl Watcher for Callbacks {
-    fn planned(&mut self, step: &Step) {
+    fn planned(&mut self, step: &TensorStep) {
         let Some(plan) = self.plan else { return };
         let [name, before, after] =
             [&step.name, step.from.ty.name(), step.ty.name()].map(|text| c_string(text.as_bytes()));

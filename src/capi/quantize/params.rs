@@ -12,7 +12,7 @@ use crate::capi::model::overrides::{self, llama_model_kv_override};
 use crate::capi::pointers::{count, slice, text};
 use crate::error::{Result, Within};
 use crate::quant::TensorType;
-use crate::quantize::{FileType, Importance, Limits, Options};
+use crate::quantize::{FileType, Importance, QuantizeLimits, QuantizeOptions};
 
 /// `GGML_TYPE_COUNT`, which leaves the choice of a type to the quantizer.
 const ANY_TYPE: CEnum<ggml_type> = CEnum::from_raw(44);
@@ -87,10 +87,10 @@ pub extern "C-unwind" fn llama_model_quantize_default_params() -> llama_model_qu
 }
 
 impl llama_model_quantize_params {
-    pub(super) unsafe fn options<'a>(&self) -> Result<Options<'a>> {
+    pub(super) unsafe fn options<'a>(&self) -> Result<QuantizeOptions<'a>> {
         // SAFETY: by the caller's contract each list is null or has its end, and lives for the call.
         unsafe {
-            Ok(Options {
+            Ok(QuantizeOptions {
                 file_type: (!self.only_copy).then(|| FileType::from_id(self.ftype.0)).transpose()?,
                 output_type: chosen_type(self.output_tensor_type).within(|| "output_tensor_type")?,
                 embedding_type: chosen_type(self.token_embedding_type).within(|| "token_embedding_type")?,
@@ -106,12 +106,16 @@ impl llama_model_quantize_params {
                     .map(|&layer| count(layer, "a layer to prune"))
                     .collect::<Result<_>>()?,
                 keep_shards: self.keep_split,
-                limits: Limits {
-                    threads: if self.nthread > 0 { self.nthread as usize } else { Limits::NONE.threads },
+                limits: QuantizeLimits {
+                    threads: if self.nthread > 0 {
+                        self.nthread as usize
+                    } else {
+                        QuantizeLimits::NONE.threads
+                    },
                     buffer_bytes: if self.max_buf_size > 0 {
                         self.max_buf_size
                     } else {
-                        Limits::NONE.buffer_bytes
+                        QuantizeLimits::NONE.buffer_bytes
                     },
                 },
             })

@@ -18,9 +18,9 @@ const ARRAY_HEAD: usize = 16;
 
 /// Each value starts with its type. A clone shares them.
 #[derive(Clone, Default)]
-pub struct Keys(IndexMap<String, Arc<Vec<u8>>>);
+pub struct StoredKeys(IndexMap<String, Arc<Vec<u8>>>);
 
-impl Keys {
+impl StoredKeys {
     /// Gives each value the width that upstream's converter would.
     pub fn of(metadata: &Metadata) -> Result<Self> {
         let mut keys = Self::default();

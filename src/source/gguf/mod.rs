@@ -4,7 +4,7 @@ mod keys;
 mod widen;
 mod write;
 
-pub use keys::Keys;
+pub use keys::StoredKeys;
 pub use llama_rs_gguf::TensorEntry;
 pub use write::{ALIGNMENT, header};
 
@@ -12,9 +12,9 @@ use std::io::Read;
 
 use llama_rs_gguf::{ALIGNMENT_KEY, MAGIC, Outline, StoredValue};
 
-use super::origin::Origin;
+use super::origin::SourceOrigin;
 use super::store::Store;
-use super::tensor::{Layout, Place};
+use super::tensor::{StorePlace, TensorLayout};
 use super::{Metadata, Source, TensorInfo, foreign};
 use crate::error::Result;
 
@@ -56,7 +56,7 @@ fn read_header(
 /// Reads the GGUF that begins `start` bytes into the store.
 pub(super) fn read(store: Store, start: u64) -> Result<Source> {
     let Header { metadata, entries, len } = Header::read(&store, start)?;
-    let mut source = Source { origin: Origin::File(start), ..Source::from_metadata(metadata) };
+    let mut source = Source { origin: SourceOrigin::File(start), ..Source::from_metadata(metadata) };
     let alignment = llama_rs_gguf::alignment(source.metadata.get(ALIGNMENT_KEY)?)?;
     let data_start = start + len.next_multiple_of(alignment);
     let mut extents = Vec::new();
@@ -64,7 +64,7 @@ pub(super) fn read(store: Store, start: u64) -> Result<Source> {
         let aligned = offset.is_multiple_of(alignment);
         ensure!(aligned && offset < 1 << 60, "tensor '{name}' has an impossible offset ({offset})");
         let offset = data_start + offset;
-        let tensor = TensorInfo::new(name, ty, &shape, Layout::Plain(Place { store: 0, offset }))?;
+        let tensor = TensorInfo::new(name, ty, &shape, TensorLayout::Plain(StorePlace { store: 0, offset }))?;
         extents.push((offset, offset + tensor.byte_len() as u64, source.tensors.len()));
         source.insert(tensor)?;
     }
@@ -81,9 +81,9 @@ pub(super) fn read(store: Store, start: u64) -> Result<Source> {
 
 /// Whether a second GGUF begins where the one that [`read`] made this source of ends.
 pub(super) fn is_followed_by_another(source: &Source) -> bool {
-    let (&Origin::File(start), [store]) = (&source.origin, &source.stores[..]) else { return false };
+    let (&SourceOrigin::File(start), [store]) = (&source.origin, &source.stores[..]) else { return false };
     let ends = source.tensors.iter().filter_map(|tensor| match tensor.layout {
-        Layout::Plain(place) => Some(place.offset + tensor.byte_len() as u64),
+        TensorLayout::Plain(place) => Some(place.offset + tensor.byte_len() as u64),
         _ => None,
     });
     let end = ends.max().or_else(|| Some(start + Header::read(store, start).ok()?.len));

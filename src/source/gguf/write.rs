@@ -2,7 +2,7 @@
 
 use llama_rs_gguf::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC};
 
-use super::keys::{Keys, PURPOSE, with_len};
+use super::keys::{PURPOSE, StoredKeys, with_len};
 use crate::error::Result;
 use crate::os::grow::Grow;
 use crate::quant::TensorType;
@@ -16,7 +16,7 @@ pub const ALIGNMENT: usize = DEFAULT_ALIGNMENT as usize;
 
 /// Each tensor comes with its name, its type, and its dimensions padded with 1.
 pub fn header<'a>(
-    mut keys: Keys,
+    mut keys: StoredKeys,
     tensors: impl ExactSizeIterator<Item = (&'a str, TensorType, [usize; 4])>,
 ) -> Result<Vec<u8>> {
     if keys.u32(ALIGNMENT_KEY) != Some(DEFAULT_ALIGNMENT) {

@@ -23,8 +23,8 @@ use std::path::Path;
 use self::config::{Head, HfConfig};
 use self::pipeline::Modules;
 use self::settings::Settings;
-use super::origin::Origin;
-use super::{Keys, Source, Value, extension};
+use super::origin::SourceOrigin;
+use super::{Source, StoredKeys, Value, extension};
 use crate::error::{Result, Within};
 
 const CONFIG: &str = "config.json";
@@ -68,7 +68,7 @@ pub(super) fn open(folder: &Path, weight_files: &[&Path]) -> Result<Source> {
         reranker::describe(&mut source)?;
     }
     modules.describe(is_reranker, &mut source)?;
-    source.origin = Origin::Folder(Keys::of(&source.metadata)?);
+    source.origin = SourceOrigin::Folder(StoredKeys::of(&source.metadata)?);
     Ok(source)
 }
 

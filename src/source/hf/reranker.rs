@@ -5,7 +5,7 @@ use std::path::Path;
 use super::config::HfConfig;
 use super::{json, tensors};
 use crate::error::Result;
-use crate::source::tensor::Layout;
+use crate::source::tensor::TensorLayout;
 use crate::source::{Source, Strings, TensorInfo, Value, extension};
 
 const LABELS: [&str; 2] = ["yes", "no"];
@@ -40,7 +40,7 @@ pub fn describe(source: &mut Source) -> Result<()> {
             let id = id.ok_or_else(|| invalid!("the reranker has no token '{label}'"))?;
             Ok(output.locate(id * output.ty.row_bytes(output.dims[0])).0)
         };
-        let rows = Layout::Stacked(LABELS.into_iter().map(row_of).collect::<Result<_>>()?);
+        let rows = TensorLayout::Stacked(LABELS.into_iter().map(row_of).collect::<Result<_>>()?);
         source.insert(TensorInfo::new(
             "cls.output.weight".into(),
             output.ty,

@@ -11,7 +11,7 @@ use crate::error::{Result, Within};
 use crate::os::grow::Grow;
 use crate::source::foreign;
 use crate::source::store::Store;
-use crate::source::tensor::Place;
+use crate::source::tensor::StorePlace;
 
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -24,7 +24,7 @@ pub struct Stored {
     pub dtype: String,
     /// The length of a row first, as in GGUF.
     pub shape: Vec<u64>,
-    pub start: Place,
+    pub start: StorePlace,
     pub byte_len: u64,
 }
 
@@ -71,7 +71,7 @@ fn read_table(store: &Store, store_index: usize) -> Result<Vec<Stored>> {
     if table_len > MAX_TABLE_BYTES {
         return Err(foreign::describe(store, 0, "a safetensors file"));
     }
-    let data = Place { store: store_index, offset: len.len() as u64 + table_len };
+    let data = StorePlace { store: store_index, offset: len.len() as u64 + table_len };
     store.require_len(data.offset).within(|| "in its header")?;
     let mut text = Vec::new();
     text.try_resize(table_len as usize, 0, "a safetensors header")?;
@@ -89,13 +89,13 @@ fn read_table(store: &Store, store_index: usize) -> Result<Vec<Stored>> {
     Ok(tensors)
 }
 
-fn parse_entry(name: &str, entry: &Value, data: Place) -> Option<Stored> {
+fn parse_entry(name: &str, entry: &Value, data: StorePlace) -> Option<Stored> {
     let offset = |at: usize| entry["data_offsets"][at].as_u64().filter(|&offset| offset < 1 << 60);
     Some(Stored {
         name: name.to_owned(),
         dtype: entry["dtype"].as_str()?.to_owned(),
         shape: entry["shape"].as_array()?.iter().rev().map(Value::as_u64).collect::<Option<_>>()?,
-        start: Place { offset: data.offset + offset(0)?, ..data },
+        start: StorePlace { offset: data.offset + offset(0)?, ..data },
         byte_len: offset(1)?.checked_sub(offset(0)?)?,
     })
 }

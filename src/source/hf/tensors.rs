@@ -11,8 +11,8 @@ use crate::error::{Result, try_resize};
 use crate::kernels::Matrix;
 use crate::os::grow::Grow;
 use crate::quant::TensorType;
-use crate::source::experts::Stacks;
-use crate::source::tensor::Layout;
+use crate::source::experts::ExpertStacks;
+use crate::source::tensor::TensorLayout;
 use crate::source::{Source, TensorInfo, Value, extension};
 
 /// Each dtype with its tensor type and the `general.file_type` of a model that has it.
@@ -39,7 +39,7 @@ pub fn add_all(stored: Vec<Stored>, config: &HfConfig, source: &mut Source) -> R
         source.set_key(extension::TIED_OUTPUT, Value::Bool(false))?;
     }
 
-    let mut stacks = Stacks::default();
+    let mut stacks = ExpertStacks::default();
     for (tensor, mut to) in renamed {
         match to.stem {
             _ if !is_read(&to, config)? => continue,
@@ -95,7 +95,7 @@ pub fn plain(name: String, stored: &Stored) -> Result<TensorInfo> {
     let Some(&(_, ty, _)) = TYPES.iter().find(|(known, ..)| known == dtype) else {
         return Err(unsupported!("tensor '{stored_name}' is {dtype}; only F32, F16 and BF16 can be read"));
     };
-    let tensor = TensorInfo::new(name, ty, &stored.shape, Layout::Plain(stored.start))?;
+    let tensor = TensorInfo::new(name, ty, &stored.shape, TensorLayout::Plain(stored.start))?;
     ensure!(
         tensor.byte_len() as u64 == stored.byte_len,
         "the size of tensor '{stored_name}' belies its shape"
@@ -119,7 +119,7 @@ fn split_experts(name: &str, stored: &Stored) -> Result<[TensorInfo; 2]> {
             name.replace(JOINED_EXPERTS, part),
             joined.ty,
             &shape,
-            Layout::Stacked((0..experts).map(start).collect()),
+            TensorLayout::Stacked((0..experts).map(start).collect()),
         )
     };
     Ok([half("ffn_gate_exps", 0)?, half("ffn_up_exps", 1)?])
@@ -137,7 +137,7 @@ fn single(name: String, stored: &Stored, config: &HfConfig) -> Result<TensorInfo
             stored.name
         );
         tensor.layout =
-            Layout::SplitPairs { start: stored.start, head_rows, row_bytes: tensor.byte_len() / rows };
+            TensorLayout::SplitPairs { start: stored.start, head_rows, row_bytes: tensor.byte_len() / rows };
     }
     Ok(tensor)
 }

@@ -10,7 +10,7 @@ use llama_rs_error::{Result, ensure};
 use llama_rs_quant::TensorType;
 
 use super::{Activation, CACHE_TYPES, Kernels, Matrix, Norm, RopeStyle, Scoring, Span, TIERS, supports};
-use samples::{Head, convolved, product, recalled};
+use samples::{SampleHead, convolved, delta_outputs, product};
 
 /// Tiers differ in rounding only.
 const TOLERANCE: f32 = 1e-4;
@@ -48,17 +48,19 @@ fn outputs(kernels: &dyn Kernels) -> Vec<(String, Vec<f32>)> {
         }
     }
     for ty in CACHE_TYPES {
-        let sample = Head::new(kernels, &mut random, ty, 32, 40);
+        let sample = SampleHead::new(kernels, &mut random, ty, 32, 40);
         let mixes = (1..=4).flat_map(|heads| sample.attend(kernels, &random.floats(heads * 32), &[40]));
         outputs.push((format!("attention over {ty}"), mixes.collect()));
     }
     let scoring = Scoring { scale: 0.7, cap: Some(3.0), sinks: Some(&[0.5, -1.0]) };
-    let (sample, window) =
-        (Head::new(kernels, &mut random, TensorType::F16, 48, 70), Span { origin: 0, start: 37, end: 70 });
+    let (sample, window) = (
+        SampleHead::new(kernels, &mut random, TensorType::F16, 48, 70),
+        Span { origin: 0, start: 37, end: 70 },
+    );
     let mixes = sample.attend_to(kernels, &random.floats(2 * 48), &[window], scoring, Some(32));
-    outputs.push(("attention in a window".to_owned(), mixes));
+    outputs.push(("SWA".to_owned(), mixes));
     outputs.push(("a convolution".to_owned(), convolved(kernels, &mut random)));
-    outputs.push(("the delta rule".to_owned(), recalled(kernels, &mut random)));
+    outputs.push(("the delta rule".to_owned(), delta_outputs(kernels, &mut random)));
     let mut row = random.floats(72);
     let norm =
         Norm { weight: random.floats(72), bias: Some(random.floats(72)), epsilon: 1e-5, centred: true };

@@ -6,8 +6,8 @@ use zerocopy::IntoBytes;
 
 use crate::portable::Portable;
 use crate::{
-    Activation, Attention, CHUNK_CELLS, Convolution, DeltaToken, Finish, GridMut, HeadRows, Inputs, Kernels,
-    Line, MATMUL_LINES, Matrix, Product, Scoring, Span, Sums, Values, attention_lines,
+    Activation, AttentionTask, CHUNK_CELLS, Convolution, DeltaToken, Finish, GridMut, HeadRows, Inputs,
+    Kernels, Line, MATMUL_LINES, Matrix, Product, Scoring, Span, Sums, Values, attention_lines,
 };
 
 /// A linear congruential generator: the same numbers everywhere.
@@ -95,14 +95,14 @@ pub fn product(kernels: &dyn Kernels, matrix: Matrix, values: &[f32]) -> Vec<f32
 }
 
 /// One head of a cache whose keys are also its values.
-pub struct Head {
+pub struct SampleHead {
     pub ty: TensorType,
     pub dim: usize,
     pub bytes: Vec<u8>,
     pub cells: Vec<u32>,
 }
 
-impl Head {
+impl SampleHead {
     pub fn new(kernels: &dyn Kernels, random: &mut Random, ty: TensorType, dim: usize, cells: usize) -> Self {
         let mut bytes = vec![0; ty.row_bytes(dim * cells)];
         kernels.encode_cache_row(ty, &random.floats(dim * cells), &mut bytes);
@@ -115,7 +115,7 @@ impl Head {
         self.attend_to(kernels, queries, &visible, Scoring::scaled(0.7), None)
     }
 
-    /// With `latent`, a value is only that much of its key.
+    /// With `latent`, as in MLA, a value is only that much of its key.
     pub fn attend_to(
         &self,
         kernels: &dyn Kernels,
@@ -133,7 +133,7 @@ impl Head {
         };
         let cells = &self.cells[..visible.iter().map(|span| span.end).max().unwrap_or(0)];
         let (values, dim) = (latent.map_or(Values::Own(keys), Values::InKeys), latent.unwrap_or(self.dim));
-        let task = Attention { keys, values, cells, visible, heads, queries, scoring };
+        let task = AttentionTask { keys, values, cells, visible, heads, queries, scoring };
         let mut scratch = vec![Line([f32::NAN; 16]); attention_lines(visible.len() * heads, self.dim, dim)];
         let mut out = vec![0.0; visible.len() * heads * dim];
         kernels.attend(&task, &mut GridMut::new(&mut out, heads * dim), &mut scratch);
@@ -151,7 +151,7 @@ pub fn convolved(kernels: &dyn Kernels, random: &mut Random) -> Vec<f32> {
 }
 
 /// The answers of a random delta net head to three tokens.
-pub fn recalled(kernels: &dyn Kernels, random: &mut Random) -> Vec<f32> {
+pub fn delta_outputs(kernels: &dyn Kernels, random: &mut Random) -> Vec<f32> {
     let dim = 48;
     let (vectors, mut state, mut out) =
         (random.floats(9 * dim), random.floats(dim * dim), vec![0.0; 3 * dim]);

@@ -171,7 +171,7 @@ fn attention_is_right_and_the_same_alone_and_together() {
     for (name, kernels) in tiers() {
         for (ty, dim, heads) in [(TensorType::F16, 22, 3), (TensorType::F32, 7, 1), (TensorType::Q8_0, 64, 2)]
         {
-            let head = Head::new(&*kernels, &mut random, ty, dim, 70);
+            let head = SampleHead::new(&*kernels, &mut random, ty, dim, 70);
             let queries = random.floats(counts.len() * heads * dim);
             let together = head.attend(&*kernels, &queries, &counts);
             let rows = Matrix { ty, rows: 70, cols: dim, bytes: &head.bytes, packed: false };
@@ -195,7 +195,7 @@ fn attention_is_right_and_the_same_alone_and_together() {
 }
 
 #[test]
-fn attention_heeds_windows_sinks_caps_and_latent_values() {
+fn attention_heeds_swa_sinks_caps_and_mla_values() {
     let (mut random, dim, dim_v, cap, sinks) = (Random::default(), 40, 24, 2.0, [1.5, -0.5, 0.0]);
     let spans = [0..1, 5..20, 31..33, 32..64, 40..100, 70..71].map(|cells| Span {
         origin: 0,
@@ -204,7 +204,7 @@ fn attention_heeds_windows_sinks_caps_and_latent_values() {
     });
     let scoring = |sinks| Scoring { scale: 0.7, cap: Some(cap), sinks: Some(sinks) };
     for (name, kernels) in tiers() {
-        let head = Head::new(&*kernels, &mut random, TensorType::F32, dim, 100);
+        let head = SampleHead::new(&*kernels, &mut random, TensorType::F32, dim, 100);
         let rows = Matrix { ty: head.ty, rows: 100, cols: dim, bytes: &head.bytes, packed: false };
         let queries = random.floats(spans.len() * sinks.len() * dim);
         let together = head.attend_to(&*kernels, &queries, &spans, scoring(&sinks[..]), Some(dim_v));

@@ -1,8 +1,8 @@
 //! The search over a whole block. In a block of several groups, each group's scale and minimum are small whole
 //! multiples of the block's *units*.
 
-use super::fields::Words;
-use super::group::{Affine, Fit, Group};
+use super::fields::BlockWords;
+use super::group::{Fit, Group, ScaleAndMin};
 use super::lanes::Lanes;
 use super::recipes::{Min, Multiples, Recipe};
 use crate::simd::{Floats, Line, Simd};
@@ -14,7 +14,7 @@ const NUDGES: [[f32; 2]; 9] =
     [[0., 0.], [-1., 0.], [1., 0.], [0., -1.], [-1., -1.], [1., -1.], [0., 1.], [-1., 1.], [1., 1.]];
 
 /// Sixteen blocks, a line for each place in them.
-pub struct Lines<'a> {
+pub struct BlockLines<'a> {
     pub values: &'a [Line],
     pub weights: &'a [Line],
     /// Scratch.
@@ -22,8 +22,8 @@ pub struct Lines<'a> {
 }
 
 #[inline(always)]
-pub fn search<S: Simd>(simd: S, recipe: &Recipe, lines: Lines, words: &mut Words<S>) {
-    let Lines { values, weights, products } = lines;
+pub fn search<S: Simd>(simd: S, recipe: &Recipe, lines: BlockLines, words: &mut BlockWords<S>) {
+    let BlockLines { values, weights, products } = lines;
     let mut parts =
         values.chunks(recipe.group).zip(weights.chunks(recipe.group)).zip(products.chunks_mut(recipe.group));
     let Some(allowed) = recipe.multiples else {
@@ -51,11 +51,11 @@ pub fn search<S: Simd>(simd: S, recipe: &Recipe, lines: Lines, words: &mut Words
     }
 }
 
-type Groups<'a, S> = [Option<(Group<'a, S>, Fit<S>)>];
+type GroupFits<'a, S> = [Option<(Group<'a, S>, Fit<S>)>];
 
 #[inline(always)]
-fn times<S: Simd>(units: Affine<S>, multiples: Affine<S>) -> Affine<S> {
-    Affine { scale: units.scale * multiples.scale, min: units.min * multiples.min }
+fn times<S: Simd>(units: ScaleAndMin<S>, multiples: ScaleAndMin<S>) -> ScaleAndMin<S> {
+    ScaleAndMin { scale: units.scale * multiples.scale, min: units.min * multiples.min }
 }
 
 /// The allowed multiples that come nearest to a group's own fit, the scale moved by `nudge[0]` and the minimum by
@@ -65,26 +65,31 @@ fn nearest_multiples<S: Simd>(
     group: &Group<S>,
     fit: &Fit<S>,
     allowed: Multiples,
-    units: Affine<S>,
-    per_unit: Affine<S>,
+    units: ScaleAndMin<S>,
+    per_unit: ScaleAndMin<S>,
     nudge: [f32; 2],
-) -> Affine<S> {
+) -> ScaleAndMin<S> {
     let scale =
         (fit.affine.scale * per_unit.scale + nudge[0]).within(allowed.lowest, allowed.highest).whole();
     let min =
         fit.affine.min + (fit.affine.scale - scale * units.scale) * fit.sums.levels / group.total_weight;
-    Affine { scale, min: (min * per_unit.min + nudge[1]).within(0.0, allowed.highest).whole() }
+    ScaleAndMin { scale, min: (min * per_unit.min + nudge[1]).within(0.0, allowed.highest).whole() }
 }
 
 #[inline(always)]
-fn reciprocals<S: Simd>(units: Affine<S>) -> Affine<S> {
-    Affine { scale: units.scale.reciprocal(), min: units.min.reciprocal() }
+fn reciprocals<S: Simd>(units: ScaleAndMin<S>) -> ScaleAndMin<S> {
+    ScaleAndMin { scale: units.scale.reciprocal(), min: units.min.reciprocal() }
 }
 
 /// Tries units around those that give the largest group the largest multiple. The levels stay as they are, so a
 /// trial needs only each group's moments.
 #[inline(always)]
-fn choose_units<S: Simd>(simd: S, recipe: &Recipe, allowed: Multiples, groups: &Groups<S>) -> Affine<S> {
+fn choose_units<S: Simd>(
+    simd: S,
+    recipe: &Recipe,
+    allowed: Multiples,
+    groups: &GroupFits<S>,
+) -> ScaleAndMin<S> {
     let mut extreme = Fit::none(simd).affine;
     for (_, Fit { affine, .. }) in groups.iter().flatten() {
         extreme.scale = extreme.scale.farther(affine.scale);
@@ -97,11 +102,11 @@ fn choose_units<S: Simd>(simd: S, recipe: &Recipe, allowed: Multiples, groups: &
     for trial in 0..shares.count * if recipe.min == Min::None { 1 } else { 2 } {
         let tried = 1.0 / (largest * shares.at(trial % shares.count));
         let units = match trial < shares.count {
-            true => Affine {
+            true => ScaleAndMin {
                 scale: (extreme.scale * tried).nearest_half(),
                 min: (extreme.min * (1.0 / largest)).nearest_half(),
             },
-            false => Affine { scale: best.affine.scale, min: (extreme.min * tried).nearest_half() },
+            false => ScaleAndMin { scale: best.affine.scale, min: (extreme.min * tried).nearest_half() },
         };
         let (per_unit, mut error) = (reciprocals(units), Floats::splat(simd, 0.0));
         for (group, fit) in groups.iter().flatten() {
@@ -119,7 +124,7 @@ fn choose_multiples<S: Simd>(
     group: &Group<S>,
     fit: &Fit<S>,
     allowed: Multiples,
-    units: Affine<S>,
+    units: ScaleAndMin<S>,
     recipe: &Recipe,
 ) -> Fit<S> {
     let (per_unit, mut best) = (reciprocals(units), Fit::none(units.scale.0));
@@ -134,10 +139,10 @@ fn choose_multiples<S: Simd>(
 
 /// The least-squares units for the chosen multiples and levels, where they are better once rounded.
 #[inline(always)]
-fn refit_units<S: Simd>(units: Affine<S>, groups: &Groups<S>) -> Affine<S> {
+fn refit_units<S: Simd>(units: ScaleAndMin<S>, groups: &GroupFits<S>) -> ScaleAndMin<S> {
     // The normal equations: [scales, both; both, mins] * units = [to_scale, to_min].
     let [mut scales, mut both, mut mins, mut to_scale, mut to_min] = [units.scale.all(0.0); 5];
-    for (group, Fit { affine: Affine { scale, min }, sums, .. }) in groups.iter().flatten().copied() {
+    for (group, Fit { affine: ScaleAndMin { scale, min }, sums, .. }) in groups.iter().flatten().copied() {
         scales = scales + scale * scale * sums.squares;
         both = both + scale * min * sums.levels;
         mins = mins + min * min * group.total_weight;
@@ -147,7 +152,7 @@ fn refit_units<S: Simd>(units: Affine<S>, groups: &Groups<S>) -> Affine<S> {
     let per_min = mins.reciprocal();
     let scale =
         ((to_scale - both * to_min * per_min) * (scales - both * both * per_min).reciprocal()).nearest_half();
-    let refitted = Affine { scale, min: ((to_min - both * scale) * per_min).nearest_half() };
+    let refitted = ScaleAndMin { scale, min: ((to_min - both * scale) * per_min).nearest_half() };
 
     let mut change = scale.all(0.0);
     for (group, fit) in groups.iter().flatten() {
@@ -163,8 +168,8 @@ fn put_codes<S: Simd>(
     recipe: &Recipe,
     first: usize,
     values: &[Line],
-    affine: Affine<S>,
-    words: &mut Words<S>,
+    affine: ScaleAndMin<S>,
+    words: &mut BlockWords<S>,
 ) {
     let inverse = affine.scale.reciprocal();
     for (index, value) in values.iter().enumerate() {

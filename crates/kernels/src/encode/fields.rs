@@ -2,7 +2,7 @@
 
 use llama_rs_quant::TensorType::*;
 
-use super::group::Affine;
+use super::group::ScaleAndMin;
 use super::lanes::Lanes;
 use super::recipes::{Min, Recipe};
 use crate::simd::{Ints, Line, Simd};
@@ -11,12 +11,12 @@ use crate::simd::{Ints, Line, Simd};
 const MAX_WORDS: usize = Q6_K.block_bytes().div_ceil(4);
 
 /// The 32-bit words of sixteen blocks, one block in each lane.
-pub struct Words<S: Simd> {
+pub struct BlockWords<S: Simd> {
     simd: S,
     lines: [Line; MAX_WORDS],
 }
 
-impl<S: Simd> Words<S> {
+impl<S: Simd> BlockWords<S> {
     #[inline(always)]
     pub fn new(simd: S) -> Self {
         Self { simd, lines: [Line::default(); MAX_WORDS] }
@@ -32,7 +32,7 @@ impl<S: Simd> Words<S> {
 
     /// The block's own scale and minimum.
     #[inline(always)]
-    pub fn put_units(&mut self, recipe: &Recipe, units: Affine<S>) {
+    pub fn put_units(&mut self, recipe: &Recipe, units: ScaleAndMin<S>) {
         let at = match recipe.ty {
             Q2_K => 80,
             Q3_K => 108,
@@ -48,7 +48,7 @@ impl<S: Simd> Words<S> {
     }
 
     #[inline(always)]
-    pub fn put_multiples(&mut self, recipe: &Recipe, group: usize, multiples: Affine<S>) {
+    pub fn put_multiples(&mut self, recipe: &Recipe, group: usize, multiples: ScaleAndMin<S>) {
         let (scale, min) = (multiples.scale.round(), multiples.min.round());
         match recipe.ty {
             Q2_K => self.put(group, 0, scale | (min << 4)),

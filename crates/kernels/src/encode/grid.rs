@@ -5,14 +5,14 @@ use crate::formats::IQ4_VALUES;
 use crate::simd::{Floats, Ints, Simd};
 
 #[derive(Clone, Copy)]
-pub enum Grid {
+pub enum Levels {
     /// The whole numbers of a range.
     Even { lowest: f32, highest: f32 },
     /// [`IQ4_VALUES`].
     Iq4,
 }
 
-impl Grid {
+impl Levels {
     pub const fn ends(self) -> (f32, f32) {
         match self {
             Self::Even { lowest, highest } => (lowest, highest),

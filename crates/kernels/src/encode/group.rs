@@ -1,36 +1,36 @@
 //! The 16 or 32 weights that share a scale: `weight = scale * level + min`.
 
-use super::grid::{Grid, nearest_iq4};
-use super::lanes::{Lanes, Mask};
+use super::grid::{Levels, nearest_iq4};
+use super::lanes::{LaneMask, Lanes};
 use super::recipes::{Min, Recipe, Trials};
 use crate::simd::{Floats, Line, Simd};
 
 /// A scale and a minimum.
 #[derive(Clone, Copy)]
-pub struct Affine<S: Simd> {
+pub struct ScaleAndMin<S: Simd> {
     pub scale: Floats<S>,
     pub min: Floats<S>,
 }
 
-impl<S: Simd> Affine<S> {
+impl<S: Simd> ScaleAndMin<S> {
     #[inline(always)]
-    pub fn replace(&mut self, mask: Mask<S>, other: Self) {
+    pub fn replace(&mut self, mask: LaneMask<S>, other: Self) {
         *self = Self { scale: mask.select(other.scale, self.scale), min: mask.select(other.min, self.min) };
     }
 }
 
 /// Weighted sums over one choice of levels, from which the error of any scale and minimum follows.
 #[derive(Clone, Copy)]
-pub struct Moments<S: Simd> {
+pub struct LaneMoments<S: Simd> {
     pub levels: Floats<S>,
     pub squares: Floats<S>,
     /// Of each level times its value's distance from the centre.
     pub products: Floats<S>,
 }
 
-impl<S: Simd> Moments<S> {
+impl<S: Simd> LaneMoments<S> {
     #[inline(always)]
-    pub fn replace(&mut self, mask: Mask<S>, other: Self) {
+    pub fn replace(&mut self, mask: LaneMask<S>, other: Self) {
         self.levels = mask.select(other.levels, self.levels);
         self.squares = mask.select(other.squares, self.squares);
         self.products = mask.select(other.products, self.products);
@@ -79,19 +79,19 @@ impl<'a, S: Simd> Group<'a, S> {
 
     /// Takes the nearest level for each value. Nearly all the time of a search is spent here.
     #[inline(always)]
-    pub fn round(&self, affine: Affine<S>) -> Moments<S> {
+    pub fn round(&self, affine: ScaleAndMin<S>) -> LaneMoments<S> {
         let inverse = affine.scale.reciprocal();
         let shift = affine.min * inverse;
         match (self.recipe.grid, self.recipe.min) {
-            (Grid::Iq4, _) => self.sum::<false>(
+            (Levels::Iq4, _) => self.sum::<false>(
                 #[inline(always)]
                 |value| nearest_iq4(value * inverse),
             ),
-            (Grid::Even { lowest, highest }, Min::None) => self.sum::<false>(
+            (Levels::Even { lowest, highest }, Min::None) => self.sum::<false>(
                 #[inline(always)]
                 |value| (value * inverse).within(lowest, highest).whole(),
             ),
-            (Grid::Even { highest, .. }, _) => self.sum::<true>(
+            (Levels::Even { highest, .. }, _) => self.sum::<true>(
                 #[inline(always)]
                 |value| (value * inverse - shift).within(0.0, highest).whole(),
             ),
@@ -99,9 +99,9 @@ impl<'a, S: Simd> Group<'a, S> {
     }
 
     #[inline(always)]
-    fn sum<const MINS: bool>(&self, nearest: impl Fn(Floats<S>) -> Floats<S>) -> Moments<S> {
+    fn sum<const MINS: bool>(&self, nearest: impl Fn(Floats<S>) -> Floats<S>) -> LaneMoments<S> {
         let (simd, zero) = (self.centre.0, self.centre.all(0.0));
-        let mut sums = Moments { levels: zero, squares: zero, products: zero };
+        let mut sums = LaneMoments { levels: zero, squares: zero, products: zero };
         for ((value, weight), product) in self.values.iter().zip(self.weights).zip(self.products) {
             let level = nearest(Floats::read(simd, value));
             let weighted = level * Floats::read(simd, weight);
@@ -116,7 +116,7 @@ impl<'a, S: Simd> Group<'a, S> {
 
     /// The weighted squared error, less a part that is the same for every choice.
     #[inline(always)]
-    pub fn error(&self, affine: Affine<S>, sums: Moments<S>) -> Floats<S> {
+    pub fn error(&self, affine: ScaleAndMin<S>, sums: LaneMoments<S>) -> Floats<S> {
         let (scale, min) = (affine.scale, affine.min - self.centre);
         scale * (scale * sums.squares + (min * sums.levels - sums.products) * 2.0)
             + min * min * self.total_weight
@@ -124,9 +124,9 @@ impl<'a, S: Simd> Group<'a, S> {
 
     /// The least-squares scale and minimum for these levels.
     #[inline(always)]
-    fn regress(&self, sums: Moments<S>) -> Affine<S> {
+    fn regress(&self, sums: LaneMoments<S>) -> ScaleAndMin<S> {
         let zero = self.centre.all(0.0);
-        let through_zero = Affine {
+        let through_zero = ScaleAndMin {
             scale: (sums.products + self.centre * sums.levels) * sums.squares.reciprocal(),
             min: zero,
         };
@@ -135,7 +135,7 @@ impl<'a, S: Simd> Group<'a, S> {
         }
         let mean_level = sums.levels / self.total_weight;
         let scale = (sums.products * (sums.squares - sums.levels * mean_level).reciprocal()).max(zero);
-        let mut free = Affine { scale, min: self.centre - scale * mean_level };
+        let mut free = ScaleAndMin { scale, min: self.centre - scale * mean_level };
         if self.recipe.min == Min::Subtracted {
             free.replace(zero.below(free.min), through_zero);
         }
@@ -144,7 +144,7 @@ impl<'a, S: Simd> Group<'a, S> {
 
     /// Where trial number `index` starts.
     #[inline(always)]
-    fn trial(&self, index: usize) -> Option<Affine<S>> {
+    fn trial(&self, index: usize) -> Option<ScaleAndMin<S>> {
         let ((bottom, top), Trials { low, high }) = (self.recipe.grid.ends(), self.recipe.trials);
         if self.recipe.min != Min::None {
             if index >= low.count * high.count {
@@ -152,14 +152,14 @@ impl<'a, S: Simd> Group<'a, S> {
             }
             let (low, high) = (low.at(index / high.count), high.at(index % high.count));
             let scale = (self.highest - self.lowest) * (1.0 / (top + low + high));
-            return Some(Affine { scale, min: self.lowest + scale * low });
+            return Some(ScaleAndMin { scale, min: self.lowest + scale * low });
         }
         let level = match index.checked_sub(low.count) {
             None => bottom - low.at(index),
             Some(index) if index < high.count => top + high.at(index),
             Some(_) => return None,
         };
-        Some(Affine { scale: self.lowest.farther(self.highest) * (1.0 / level), min: self.centre })
+        Some(ScaleAndMin { scale: self.lowest.farther(self.highest) * (1.0 / level), min: self.centre })
     }
 
     /// The best of the recipe's trials, each fitted to the levels that it gives, and one more from where that ends.
@@ -171,7 +171,7 @@ impl<'a, S: Simd> Group<'a, S> {
             let sums = self.round(trial.unwrap_or(best.affine));
             let mut affine = self.regress(sums);
             if self.recipe.multiples.is_none() {
-                affine = Affine { scale: affine.scale.nearest_half(), min: affine.min.nearest_half() };
+                affine = ScaleAndMin { scale: affine.scale.nearest_half(), min: affine.min.nearest_half() };
             }
             best.keep_better(Fit { affine, sums, error: self.error(affine, sums) });
             if trial.is_none() {
@@ -184,8 +184,8 @@ impl<'a, S: Simd> Group<'a, S> {
 
 #[derive(Clone, Copy)]
 pub struct Fit<S: Simd> {
-    pub affine: Affine<S>,
-    pub sums: Moments<S>,
+    pub affine: ScaleAndMin<S>,
+    pub sums: LaneMoments<S>,
     pub error: Floats<S>,
 }
 
@@ -193,8 +193,8 @@ impl<S: Simd> Fit<S> {
     #[inline(always)]
     pub fn none(simd: S) -> Self {
         let zero = Floats::splat(simd, 0.0);
-        let sums = Moments { levels: zero, squares: zero, products: zero };
-        Self { affine: Affine { scale: zero, min: zero }, sums, error: zero.all(f32::MAX) }
+        let sums = LaneMoments { levels: zero, squares: zero, products: zero };
+        Self { affine: ScaleAndMin { scale: zero, min: zero }, sums, error: zero.all(f32::MAX) }
     }
 
     #[inline(always)]

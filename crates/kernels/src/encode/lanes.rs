@@ -6,9 +6,9 @@ const LARGEST_HALF: f32 = half::f16::MAX.to_f32_const();
 
 /// All ones in the lanes where something holds.
 #[derive(Clone, Copy)]
-pub struct Mask<S: Simd>(pub Ints<S>);
+pub struct LaneMask<S: Simd>(pub Ints<S>);
 
-impl<S: Simd> Mask<S> {
+impl<S: Simd> LaneMask<S> {
     #[inline(always)]
     pub fn select(self, yes: Floats<S>, no: Floats<S>) -> Floats<S> {
         (no.to_bits() ^ (self.0 & (yes.to_bits() ^ no.to_bits()))).as_floats()
@@ -18,7 +18,7 @@ impl<S: Simd> Mask<S> {
 pub trait Lanes<S: Simd>: Sized {
     fn read(simd: S, line: &Line) -> Self;
     fn all(self, value: f32) -> Self;
-    fn below(self, other: Self) -> Mask<S>;
+    fn below(self, other: Self) -> LaneMask<S>;
     fn lesser(self, other: Self) -> Self;
     /// Whichever lies farther from zero.
     fn farther(self, other: Self) -> Self;
@@ -45,8 +45,8 @@ impl<S: Simd> Lanes<S> for Floats<S> {
     }
 
     #[inline(always)]
-    fn below(self, other: Self) -> Mask<S> {
-        Mask(Ints(self.0, self.0.sar((self - other).1, 31)))
+    fn below(self, other: Self) -> LaneMask<S> {
+        LaneMask(Ints(self.0, self.0.sar((self - other).1, 31)))
     }
 
     #[inline(always)]

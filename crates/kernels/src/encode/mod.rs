@@ -17,7 +17,7 @@ use zerocopy::IntoBytes;
 
 use super::cache_rows;
 use super::simd::{Floats, LANES, Line, Simd, bytes_at};
-use fields::Words;
+use fields::BlockWords;
 use lanes::Lanes;
 use recipes::Recipe;
 
@@ -55,7 +55,7 @@ pub(super) fn encode<S: Simd>(
         let batches =
             rows.values.chunks(LANES * ty.block_len()).zip(out.chunks_mut(LANES * ty.block_bytes()));
         for (index, (values, out)) in batches.enumerate() {
-            let batch = Batch { ty, values, first: index * LANES * ty.block_len() };
+            let batch = BlockBatch { ty, values, first: index * LANES * ty.block_len() };
             simd.enter(
                 #[inline(always)]
                 || batch.encode(simd, &recipe, rows.importance, out, scratch),
@@ -67,14 +67,14 @@ pub(super) fn encode<S: Simd>(
 }
 
 /// Up to sixteen blocks.
-struct Batch<'a> {
+struct BlockBatch<'a> {
     ty: TensorType,
     values: &'a [f32],
     /// The place of the first value among all rows.
     first: usize,
 }
 
-impl Batch<'_> {
+impl BlockBatch<'_> {
     #[inline(always)]
     fn encode<S: Simd>(
         &self,
@@ -99,8 +99,8 @@ impl Batch<'_> {
             weights.fill(Line([1.0; LANES]));
         }
 
-        let mut words = Words::new(simd);
-        block::search(simd, recipe, block::Lines { values, weights, products }, &mut words);
+        let mut words = BlockWords::new(simd);
+        block::search(simd, recipe, block::BlockLines { values, weights, products }, &mut words);
         words.scatter(self.ty.block_bytes(), out);
     }
 }

@@ -3,7 +3,7 @@
 
 use llama_rs_quant::TensorType::{self, *};
 
-use super::grid::Grid;
+use super::grid::Levels;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Min {
@@ -64,7 +64,7 @@ pub struct Recipe {
     pub ty: TensorType,
     /// Weights that share a scale.
     pub group: usize,
-    pub grid: Grid,
+    pub grid: Levels,
     pub min: Min,
     pub multiples: Option<Multiples>,
     pub trials: Trials,
@@ -73,17 +73,17 @@ pub struct Recipe {
 pub fn of(ty: TensorType, is_wide: bool) -> Option<Recipe> {
     let signed = |bits: u32| {
         let half = (1 << (bits - 1)) as f32;
-        (Grid::Even { lowest: -half, highest: half - 1.0 }, Min::None)
+        (Levels::Even { lowest: -half, highest: half - 1.0 }, Min::None)
     };
-    let unsigned = |bits: u32, min| (Grid::Even { lowest: 0.0, highest: ((1 << bits) - 1) as f32 }, min);
+    let unsigned = |bits: u32, min| (Levels::Even { lowest: 0.0, highest: ((1 << bits) - 1) as f32 }, min);
     let (grid, min) = match ty {
         Q3_K => signed(3),
         Q4_0 => signed(4),
         Q5_0 => signed(5),
         Q6_K => signed(6),
         // Kernels negate these codes, so -128 stays unused.
-        Q8_0 => (Grid::Even { lowest: -127.0, highest: 127.0 }, Min::None),
-        IQ4_NL | IQ4_XS => (Grid::Iq4, Min::None),
+        Q8_0 => (Levels::Even { lowest: -127.0, highest: 127.0 }, Min::None),
+        IQ4_NL | IQ4_XS => (Levels::Iq4, Min::None),
         Q4_1 => unsigned(4, Min::Added),
         Q5_1 => unsigned(5, Min::Added),
         Q2_K => unsigned(2, Min::Subtracted),

@@ -94,7 +94,7 @@ pub fn odd_nibble_scale<S: Simd>(word: Ints<S>, nibble: usize) -> (Ints<S>, usiz
 }
 
 /// A part's indices, in memory where scalar loads can reach them, and its signs.
-pub struct Part<G> {
+pub struct GridPart<G> {
     /// The first [`Grid::INDEX_LINES`] are written, and each of their halves is an index of [`Grid::TABLE`].
     indices: [MaybeUninit<Line>; 4],
     /// Written unless there are no signs.
@@ -102,7 +102,7 @@ pub struct Part<G> {
     format: PhantomData<G>,
 }
 
-impl<G: Grid> Part<G> {
+impl<G: Grid> GridPart<G> {
     /// Works in place, since a move would copy the unwritten lines too.
     #[inline(always)]
     pub fn write<'a, S: Simd>(place: &'a mut MaybeUninit<Self>, block: Block<S>, part: usize) -> &'a Self {
@@ -176,6 +176,6 @@ pub fn codes_of<S: Simd, G: Grid>(nibbles: Ints<S>, quad: usize) -> Ints<S> {
 /// [`Format::codes`] for any of these formats.
 #[inline(always)]
 pub fn codes<S: Simd, G: Grid>(block: Block<S>, part: usize, quad: usize) -> Ints<S> {
-    let nibbles = Part::<G>::write(&mut MaybeUninit::uninit(), block, part).nibbles(block.simd)[quad / 2];
+    let nibbles = GridPart::<G>::write(&mut MaybeUninit::uninit(), block, part).nibbles(block.simd)[quad / 2];
     codes_of::<S, G>(nibbles, quad)
 }

@@ -3,12 +3,12 @@
 //! Every quantized product goes through [`multiply_block`], block after block from the start of the row. That is
 //! the one summation order, whatever the number of tokens, threads or the weights' layout.
 
-use super::weights::{Weights, has_factors};
+use super::weights::{BlockWeights, has_factors};
 use crate::formats::Shape;
 use crate::run::{Method, Run};
 use crate::simd::{Floats, Ints, Line, Simd, bytes_at, unroll};
 
-const fn has_float_totals<S: Simd, W: Weights<S>>() -> bool {
+const fn has_float_totals<S: Simd, W: BlockWeights<S>>() -> bool {
     S::FLOAT_TOTALS && has_factors::<W::Shape>(W::INPUT)
 }
 
@@ -27,7 +27,7 @@ struct BlockRun<'a, S, W, const TOKENS: usize> {
     run: usize,
 }
 
-impl<S: Simd, W: Weights<S>, const TOKENS: usize> Run<S, TOKENS> for BlockRun<'_, S, W, TOKENS> {
+impl<S: Simd, W: BlockWeights<S>, const TOKENS: usize> Run<S, TOKENS> for BlockRun<'_, S, W, TOKENS> {
     const SIGNED: bool = matches!(W::INPUT.method, Method::Signed);
     const ARRANGED: bool = !W::IS_PACKED;
     const STEPS: usize = W::INPUT.run / 4;
@@ -50,7 +50,7 @@ impl<S: Simd, W: Weights<S>, const TOKENS: usize> Run<S, TOKENS> for BlockRun<'_
 
 /// Adds the block's products to each panel's `sums`. Each of `inputs` is one token's block.
 #[inline(always)]
-pub fn multiply_block<S: Simd, W: Weights<S>, const PANELS: usize, const TOKENS: usize>(
+pub fn multiply_block<S: Simd, W: BlockWeights<S>, const PANELS: usize, const TOKENS: usize>(
     simd: S,
     weights: [W; PANELS],
     inputs: &[&[u8]; TOKENS],
@@ -75,7 +75,7 @@ pub fn multiply_block<S: Simd, W: Weights<S>, const PANELS: usize, const TOKENS:
 
 /// Scales a block's totals, and adds them and its minimums to `sums`.
 #[inline(always)]
-fn add_totals<S: Simd, W: Weights<S>, const TOKENS: usize>(
+fn add_totals<S: Simd, W: BlockWeights<S>, const TOKENS: usize>(
     simd: S,
     weights: W,
     inputs: &[&[u8]; TOKENS],
@@ -108,7 +108,7 @@ fn add_totals<S: Simd, W: Weights<S>, const TOKENS: usize>(
 
 /// Adds the products of a part to `totals`.
 #[inline(always)]
-fn multiply_part<S: Simd, W: Weights<S>, const PANELS: usize, const TOKENS: usize>(
+fn multiply_part<S: Simd, W: BlockWeights<S>, const PANELS: usize, const TOKENS: usize>(
     simd: S,
     weights: [W; PANELS],
     inputs: &[&[u8]; TOKENS],
@@ -143,7 +143,7 @@ fn multiply_part<S: Simd, W: Weights<S>, const PANELS: usize, const TOKENS: usiz
 }
 
 #[inline(always)]
-fn multiply_pairs<S: Simd, W: Weights<S>, const TOKENS: usize>(
+fn multiply_pairs<S: Simd, W: BlockWeights<S>, const TOKENS: usize>(
     simd: S,
     weights: W,
     inputs: &[&[u8]; TOKENS],
@@ -163,7 +163,7 @@ fn multiply_pairs<S: Simd, W: Weights<S>, const TOKENS: usize>(
 
 /// Adds the sums of a run, times the scale of its group.
 #[inline(always)]
-fn add_run<S: Simd, W: Weights<S>, const TOKENS: usize>(
+fn add_run<S: Simd, W: BlockWeights<S>, const TOKENS: usize>(
     simd: S,
     weights: W,
     group: usize,

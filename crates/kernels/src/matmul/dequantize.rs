@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use zerocopy::transmute;
 
 use super::panels::Matrix;
-use crate::formats::grid::{Grid, Part, codes_of};
+use crate::formats::grid::{Grid, GridPart, codes_of};
 use crate::formats::{
     Block, BlockLayout, Codes, FloatFormat, Format, PLANES, Shape, WORD_PLANES, with_format,
 };
@@ -79,7 +79,7 @@ fn plain_codes<F: Format>(block: Block<Portable>, part: usize, words: &mut [u32]
 }
 
 fn grid_codes<G: Grid>(block: Block<Portable>, part: usize, words: &mut [u32]) {
-    let nibbles = Part::<G>::write(&mut MaybeUninit::uninit(), block, part).nibbles(Portable);
+    let nibbles = GridPart::<G>::write(&mut MaybeUninit::uninit(), block, part).nibbles(Portable);
     words
         .iter_mut()
         .enumerate()

@@ -4,15 +4,15 @@ use std::array::from_mut;
 use std::marker::PhantomData;
 
 use super::block::multiply_block;
-use super::gathered::Stage;
+use super::gathered::GatherStage;
 use super::inputs::InputFormat;
-use super::weights::{Packed, Unpacked, Weights};
+use super::weights::{BlockWeights, Packed, Unpacked};
 use crate::formats::grid::Grid;
 use crate::formats::{Block, BlockLayout, FloatFormat, Format, Shape};
 use crate::simd::{Floats, Line, Simd, bytes_at, unroll};
 
 /// A weight type.
-pub trait Form<S: Simd> {
+pub trait WeightForm<S: Simd> {
     /// Types that unpack alike share their tile's code.
     type Tile: Tile<S>;
     const LAYOUT: BlockLayout;
@@ -59,7 +59,7 @@ unsafe fn nth_blocks<const N: usize>(mut inputs: [&[u8]; N], index: usize, len: 
 
 pub struct Quantized<F>(PhantomData<F>);
 
-impl<S: Simd, F: Format> Form<S> for Quantized<F> {
+impl<S: Simd, F: Format> WeightForm<S> for Quantized<F> {
     type Tile = Quantized<F::Shape>;
     const LAYOUT: BlockLayout = F::LAYOUT;
     const PIECES: usize = F::PIECES;
@@ -82,7 +82,7 @@ impl<S: Simd, F: Format> Form<S> for Quantized<F> {
 
 pub struct Gridded<G>(PhantomData<G>);
 
-impl<S: Simd, G: Grid> Form<S> for Gridded<G> {
+impl<S: Simd, G: Grid> WeightForm<S> for Gridded<G> {
     type Tile = Quantized<G::Shape>;
     const LAYOUT: BlockLayout = G::LAYOUT;
     const PIECES: usize = 1;
@@ -94,12 +94,12 @@ impl<S: Simd, G: Grid> Form<S> for Gridded<G> {
 
     #[inline(always)]
     fn multiply_one(block: Block<S>, input: &[u8], sum: &mut Line) {
-        multiply_block(block.simd, [Stage::<G>::new().fill(block)], &[input], &mut [from_mut(sum)]);
+        multiply_block(block.simd, [GatherStage::<G>::new().fill(block)], &[input], &mut [from_mut(sum)]);
     }
 
     #[inline(always)]
     fn unpack(block: Block<S>, lines: &mut [Line]) {
-        Unpacked::<S, G::Shape>::write::<G, _>(block, Stage::<G>::new().fill(block), lines);
+        Unpacked::<S, G::Shape>::write::<G, _>(block, GatherStage::<G>::new().fill(block), lines);
     }
 }
 
@@ -155,7 +155,7 @@ fn multiply_blocks<S: Simd, H: Shape, const PANELS: usize, const TOKENS: usize>(
 
 pub struct Float<F>(PhantomData<F>);
 
-impl<S: Simd, F: FloatFormat> Form<S> for Float<F> {
+impl<S: Simd, F: FloatFormat> WeightForm<S> for Float<F> {
     type Tile = FloatTile;
     const LAYOUT: BlockLayout = F::LAYOUT;
     const PIECES: usize = F::LAYOUT.len / 8;

@@ -7,18 +7,18 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::inputs::InputBlock;
-use super::weights::{Packed, Weights};
-use crate::formats::grid::{Grid, Part, codes_of};
+use super::weights::{BlockWeights, Packed};
+use crate::formats::grid::{Grid, GridPart, codes_of};
 use crate::formats::{Block, Shape};
 use crate::simd::{Floats, Ints, Line, Simd, unroll};
 
 /// Room for what one block needs.
-pub struct Stage<G> {
-    parts: [MaybeUninit<Part<G>>; 8],
+pub struct GatherStage<G> {
+    parts: [MaybeUninit<GridPart<G>>; 8],
     factors: [MaybeUninit<Line>; 16],
 }
 
-impl<G: Grid> Stage<G> {
+impl<G: Grid> GatherStage<G> {
     const GROUPS: usize = G::Shape::BLOCK / G::Shape::GROUP;
 
     #[inline(always)]
@@ -31,7 +31,7 @@ impl<G: Grid> Stage<G> {
         let packed = Packed::<S, G>(block, PhantomData);
         unroll!(if S::UNROLLED, part in 0..8, {
             packed.prefetch(part);
-            Part::write(&mut self.parts[part], block, part);
+            GridPart::write(&mut self.parts[part], block, part);
             for group in part * Self::GROUPS / 8..(part + 1) * Self::GROUPS / 8 {
                 self.factors[group].write(packed.group_factor(group).to_line());
             }
@@ -43,7 +43,7 @@ impl<G: Grid> Stage<G> {
 pub struct Gathered<'a, S: Simd, G> {
     packed: Packed<'a, S, G>,
     /// Every part is written, and a factor for each group.
-    stage: &'a Stage<G>,
+    stage: &'a GatherStage<G>,
     /// Those of the current part.
     nibbles: [Ints<S>; 4],
 }
@@ -56,7 +56,7 @@ impl<S: Simd, G> Clone for Gathered<'_, S, G> {
 
 impl<S: Simd, G> Copy for Gathered<'_, S, G> {}
 
-impl<S: Simd, G: Grid> Weights<S> for Gathered<'_, S, G> {
+impl<S: Simd, G: Grid> BlockWeights<S> for Gathered<'_, S, G> {
     type Shape = G::Shape;
     const INPUT: InputBlock = Packed::<S, G>::INPUT;
     const IS_PACKED: bool = true;
@@ -77,7 +77,7 @@ impl<S: Simd, G: Grid> Weights<S> for Gathered<'_, S, G> {
     #[inline(always)]
     fn group_factor(self, group: usize) -> Ints<S> {
         // SAFETY: see the field.
-        let factor = unsafe { self.stage.factors[..Stage::<G>::GROUPS][group].assume_init_ref() };
+        let factor = unsafe { self.stage.factors[..GatherStage::<G>::GROUPS][group].assume_init_ref() };
         Ints::load(self.packed.0.simd, factor)
     }
 

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
-use forms::{Float, Form, Gridded, Quantized};
+use forms::{Float, Gridded, Quantized, WeightForm};
 #[cfg(target_arch = "riscv64")]
 pub(super) use inputs::copy_floats;
 pub(super) use inputs::prepare;
@@ -67,7 +67,7 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product, sums: &mut [Line], s
         other: unreachable!("the loader refuses other types"))
 }
 
-fn multiply_form<S: Simd, F: Form<S>>(
+fn multiply_form<S: Simd, F: WeightForm<S>>(
     simd: S,
     product: &Product,
     sums: &mut [Line],
@@ -94,7 +94,7 @@ pub(super) fn pieces(mut range: Range<usize>, len: usize) -> impl Iterator<Item 
 }
 
 #[inline(always)]
-fn one_token<S: Simd, F: Form<S>>(simd: S, product: &Product, sums: &mut [Line], staging: &mut [u8]) {
+fn one_token<S: Simd, F: WeightForm<S>>(simd: S, product: &Product, sums: &mut [Line], staging: &mut [u8]) {
     let Product { matrix, ref panels, inputs } = *product;
     let input = &inputs.bytes[inputs.tokens[0] as usize * inputs.format.row_bytes(matrix.cols)..];
     let row_blocks = matrix.cols.div_ceil(F::LAYOUT.len);

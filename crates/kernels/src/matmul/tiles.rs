@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::forms::{Form, Tile};
+use super::forms::{Tile, WeightForm};
 use super::{Blocks, MatmulScratch, Product, TILE_LINES, pieces};
 use crate::formats::BlockLayout;
 use crate::simd::{Line, Simd, unroll};
@@ -16,7 +16,7 @@ const SLAB_BYTES: usize = 192 << 10;
 /// unpacking asks for. With more, the next panel is fetched while they multiply.
 const FEW_TOKENS: usize = 16;
 
-pub(super) fn multiply<S: Simd, F: Form<S>>(
+pub(super) fn multiply<S: Simd, F: WeightForm<S>>(
     simd: S,
     product: &Product,
     sums: &mut [Line],
@@ -47,11 +47,11 @@ struct TilePlan<S, const PANELS: usize> {
     block_lines: usize,
     input_bytes: usize,
     unpack: fn(S, Blocks, &mut [Line], usize),
-    multiply: fn(Tokens<PANELS>, S, &[Line]),
+    multiply: fn(TileTokens<PANELS>, S, &[Line]),
 }
 
 impl<S: Simd, const PANELS: usize> TilePlan<S, PANELS> {
-    fn of<F: Form<S>>() -> Self {
+    fn of<F: WeightForm<S>>() -> Self {
         Self {
             layout: F::LAYOUT,
             pieces: F::PIECES,
@@ -95,7 +95,7 @@ impl<S: Simd, const PANELS: usize> TilePlan<S, PANELS> {
                         (&inputs.bytes[range.start * input_bytes..], sums.chunks_exact_mut(tokens));
                     let sums = from_fn(|_| sums.next().expect("a chunk for each panel"));
                     (self.multiply)(
-                        Tokens { bytes, row_bytes, indices: inputs.tokens, sums, upcoming },
+                        TileTokens { bytes, row_bytes, indices: inputs.tokens, sums, upcoming },
                         simd,
                         lines,
                     );
@@ -106,7 +106,7 @@ impl<S: Simd, const PANELS: usize> TilePlan<S, PANELS> {
 }
 
 /// After each of the tile's blocks it leaves room for those of the other panels.
-fn unpack<S: Simd, F: Form<S>>(simd: S, blocks: Blocks, lines: &mut [Line], panels: usize) {
+fn unpack<S: Simd, F: WeightForm<S>>(simd: S, blocks: Blocks, lines: &mut [Line], panels: usize) {
     simd.enter(
         #[inline(always)]
         move || {
@@ -124,7 +124,7 @@ fn unpack<S: Simd, F: Form<S>>(simd: S, blocks: Blocks, lines: &mut [Line], pane
 }
 
 /// The tokens that have yet to meet a tile.
-struct Tokens<'a, const PANELS: usize> {
+struct TileTokens<'a, const PANELS: usize> {
     bytes: &'a [u8],
     row_bytes: usize,
     indices: &'a [u32],
@@ -134,7 +134,7 @@ struct Tokens<'a, const PANELS: usize> {
 }
 
 fn multiply_tile<S: Simd, T: Tile<S>, const PANELS: usize>(
-    mut tokens: Tokens<PANELS>,
+    mut tokens: TileTokens<PANELS>,
     simd: S,
     lines: &[Line],
 ) {
@@ -154,7 +154,7 @@ fn multiply_tile<S: Simd, T: Tile<S>, const PANELS: usize>(
     tokens.in_groups::<S, T, 1>(simd, lines, share);
 }
 
-impl<const PANELS: usize> Tokens<'_, PANELS> {
+impl<const PANELS: usize> TileTokens<'_, PANELS> {
     /// Takes as many groups of `TOKENS` as there are.
     #[inline(always)]
     fn in_groups<S: Simd, T: Tile<S>, const TOKENS: usize>(&mut self, simd: S, lines: &[Line], share: usize) {

@@ -8,7 +8,7 @@ use crate::run::Method;
 use crate::simd::{Floats, Ints, Line, Simd, unroll};
 
 /// A block's weights, in the form that the method of `INPUT` multiplies.
-pub trait Weights<S: Simd>: Copy {
+pub trait BlockWeights<S: Simd>: Copy {
     type Shape: Shape;
     const INPUT: InputBlock;
 
@@ -45,7 +45,7 @@ impl<S: Copy, F> Clone for Packed<'_, S, F> {
 
 impl<S: Copy, F> Copy for Packed<'_, S, F> {}
 
-impl<S: Simd, F: Format> Weights<S> for Packed<'_, S, F> {
+impl<S: Simd, F: Format> BlockWeights<S> for Packed<'_, S, F> {
     type Shape = F::Shape;
     const INPUT: InputBlock = InputBlock::new::<S, F::Shape>(false);
     const IS_PACKED: bool = true;
@@ -103,7 +103,7 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
 
     /// `packed` reads `block`.
     #[inline(always)]
-    pub fn write<F: Format<Shape = H>, W: Weights<S, Shape = H>>(
+    pub fn write<F: Format<Shape = H>, W: BlockWeights<S, Shape = H>>(
         block: Block<S>,
         packed: W,
         lines: &mut [Line],
@@ -142,7 +142,7 @@ impl<S: Simd, H: Shape> Unpacked<'_, S, H> {
     }
 }
 
-impl<S: Simd, H: Shape> Weights<S> for Unpacked<'_, S, H> {
+impl<S: Simd, H: Shape> BlockWeights<S> for Unpacked<'_, S, H> {
     type Shape = H;
     const INPUT: InputBlock = InputBlock::new::<S, H>(true);
     const IS_PACKED: bool = false;

@@ -101,10 +101,10 @@ impl Loops for Rvv {
 
     fn rotate(self, style: RopeStyle, head: &mut [f32], cosines: &[f32], sines: &[f32]) {
         match style {
-            RopeStyle::Neighbours => self.turn_neighbours(head.as_chunks_mut().0, cosines, sines),
+            RopeStyle::Neighbours => self.rotate_neighbours(head.as_chunks_mut().0, cosines, sines),
             RopeStyle::Halves => {
                 let (first, second) = head.split_at_mut(cosines.len());
-                self.turn_halves(first, second, cosines, sines);
+                self.rotate_halves(first, second, cosines, sines);
             }
         }
     }

@@ -51,8 +51,8 @@ macro_rules! strips_with_exp {
     };
 }
 
-/// Turns the points in v8 and v12 into v24 and v28.
-macro_rules! turn {
+/// Rotates the points in v8 and v12 into v24 and v28.
+macro_rules! rotate_pair {
     () => {
         "vle32.v v16, ({cosines})
          vle32.v v20, ({sines})
@@ -168,8 +168,8 @@ impl Rvv {
         }
     }
 
-    /// Turns each pair of `xs[i]` and `ys[i]`.
-    pub(super) fn turn_halves(self, xs: &mut [f32], ys: &mut [f32], cosines: &[f32], sines: &[f32]) {
+    /// Rotates each pair of `xs[i]` and `ys[i]`.
+    pub(super) fn rotate_halves(self, xs: &mut [f32], ys: &mut [f32], cosines: &[f32], sines: &[f32]) {
         // SAFETY: as in `add_row`.
         unsafe {
             strips!(
@@ -180,7 +180,7 @@ impl Rvv {
                 code: [
                     "vle32.v v8, ({xs})",
                     "vle32.v v12, ({ys})",
-                    turn!(),
+                    rotate_pair!(),
                     "vse32.v v24, ({xs})",
                     "vse32.v v28, ({ys})",
                 ],
@@ -188,7 +188,7 @@ impl Rvv {
         }
     }
 
-    pub(super) fn turn_neighbours(self, pairs: &mut [[f32; 2]], cosines: &[f32], sines: &[f32]) {
+    pub(super) fn rotate_neighbours(self, pairs: &mut [[f32; 2]], cosines: &[f32], sines: &[f32]) {
         // SAFETY: as in `add_row`. The pairs move on twice.
         unsafe {
             strips!(
@@ -196,7 +196,7 @@ impl Rvv {
                 streams: { pairs = pairs.as_mut_ptr(), cosines = cosines.as_ptr(), sines = sines.as_ptr() },
                 code: [
                     "vlseg2e32.v v8, ({pairs})",
-                    turn!(),
+                    rotate_pair!(),
                     "vsseg2e32.v v24, ({pairs})",
                     "slli t0, {count}, 2",
                     "add {pairs}, {pairs}, t0",

@@ -9,7 +9,7 @@ use llama_rs_quant::TensorType::{self, F16, Q4_0, Q4_K};
 use zerocopy::{IntoBytes, transmute};
 
 use super::{Rvv, unit};
-use crate::check::samples::{Head, product};
+use crate::check::samples::{SampleHead, product};
 use crate::check::{Random, relative_error, weight_types};
 use crate::portable::Portable;
 use crate::simd::Simd;
@@ -335,7 +335,7 @@ fn sums_are_finished_and_scattered_at_any_width() {
 fn attention_takes_heads_of_odd_sizes() {
     let mut random = Random::default();
     for (rvv, dim) in vector_tiers().into_iter().flat_map(|rvv| [9, 48, 80].map(|dim| (rvv, dim))) {
-        let (head, queries) = (Head::new(&rvv, &mut random, F16, dim, 45), random.floats(7 * dim));
+        let (head, queries) = (SampleHead::new(&rvv, &mut random, F16, dim, 45), random.floats(7 * dim));
         let counts = [1, 7, 8, 9, 31, 33, 45];
         assert_close(&head.attend(&rvv, &queries, &counts), &head.attend(&Portable, &queries, &counts), dim);
     }

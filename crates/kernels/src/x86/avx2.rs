@@ -14,7 +14,7 @@ pub type Avx2 = Ymm<false>;
 #[cfg(feature = "vnni")]
 pub type AvxVnni = Ymm<true>;
 
-type Pair = [__m256i; 2];
+type YmmPair = [__m256i; 2];
 
 impl<const VNNI: bool> Ymm<VNNI> {
     pub fn detect() -> Option<Self> {
@@ -116,7 +116,7 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
 
 impl<const VNNI: bool> Ymm<VNNI> {
     intrinsics! {
-        fn dot_bytes(sums: Pair, unsigned: Pair, signed: Pair) -> Pair {
+        fn dot_bytes(sums: YmmPair, unsigned: YmmPair, signed: YmmPair) -> YmmPair {
             if VNNI {
                 return both!(_mm256_dpbusd_avx_epi32(sums, unsigned, signed));
             }
@@ -126,7 +126,7 @@ impl<const VNNI: bool> Ymm<VNNI> {
             ]
         }
         // Moves the sign of `a` over to `b`, since the instruction wants one side unsigned.
-        fn dot_signed(sums: Pair, a: Pair, b: Pair) -> Pair {
+        fn dot_signed(sums: YmmPair, a: YmmPair, b: YmmPair) -> YmmPair {
             let (size, signed) = (both!(_mm256_abs_epi8(a)), both!(_mm256_sign_epi8(b, a)));
             let halves = both!(_mm256_maddubs_epi16(size, signed));
             let products = both!(_mm256_madd_epi16(halves; _mm256_set1_epi16(1)));
@@ -140,7 +140,7 @@ impl<const VNNI: bool> crate::Loops for Ymm<VNNI> {}
 impl<const VNNI: bool> crate::InnerLoops for Ymm<VNNI> {}
 
 impl<const VNNI: bool> Simd for Ymm<VNNI> {
-    type Vector = Pair;
+    type Vector = YmmPair;
 
     const NARROW_SUMS: bool = !VNNI;
     const TILE_TOKENS: usize = 4;
@@ -155,7 +155,7 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [Pair; TOKENS]) {
+    fn dot_run<R: Run<Self, TOKENS>, const TOKENS: usize>(self, run: &R, sums: &mut [YmmPair; TOKENS]) {
         run.step_by_step(
             sums,
             #[inline(always)]
@@ -167,7 +167,7 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn gather(self, table: &[u32], indices: &Line) -> [Pair; 2] {
+    unsafe fn gather(self, table: &[u32], indices: &Line) -> [YmmPair; 2] {
         // SAFETY: `self` shows that the CPU has AVX2, and the caller promises the rest.
         let (first, second) =
             unsafe { (gather_eight::<0>(table, indices), gather_eight::<8>(table, indices)) };
@@ -177,60 +177,60 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
     intrinsics! {
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
-        fn load(bytes: &[u8; 64]) -> Pair {
+        fn load(bytes: &[u8; 64]) -> YmmPair {
             [_mm256_loadu_si256(bytes.as_ptr().cast()), _mm256_loadu_si256(bytes[32..].as_ptr().cast())]
         }
-        fn store(vector: Pair, bytes: &mut [u8; 64]) {
+        fn store(vector: YmmPair, bytes: &mut [u8; 64]) {
             _mm256_storeu_si256(bytes.as_mut_ptr().cast(), vector[0]);
             _mm256_storeu_si256(bytes[32..].as_mut_ptr().cast(), vector[1]);
         }
-        fn splat(word: u32) -> Pair { [_mm256_set1_epi32(word as i32); 2] }
-        fn load_u8(bytes: &[u8; 16]) -> Pair {
+        fn splat(word: u32) -> YmmPair { [_mm256_set1_epi32(word as i32); 2] }
+        fn load_u8(bytes: &[u8; 16]) -> YmmPair {
             let halves = [_mm_loadl_epi64(bytes.as_ptr().cast()), _mm_loadl_epi64(bytes[8..].as_ptr().cast())];
             both!(_mm256_cvtepu8_epi32(halves))
         }
-        fn load_i8(bytes: &[u8; 16]) -> Pair {
+        fn load_i8(bytes: &[u8; 16]) -> YmmPair {
             let halves = [_mm_loadl_epi64(bytes.as_ptr().cast()), _mm_loadl_epi64(bytes[8..].as_ptr().cast())];
             both!(_mm256_cvtepi8_epi32(halves))
         }
-        fn load_u16(bytes: &[u8; 32]) -> Pair {
+        fn load_u16(bytes: &[u8; 32]) -> YmmPair {
             let halves = [_mm_loadu_si128(bytes.as_ptr().cast()), _mm_loadu_si128(bytes[16..].as_ptr().cast())];
             both!(_mm256_cvtepu16_epi32(halves))
         }
-        fn load_f16(bytes: &[u8; 32]) -> Pair {
+        fn load_f16(bytes: &[u8; 32]) -> YmmPair {
             [from_f16(_mm_loadu_si128(bytes.as_ptr().cast())), from_f16(_mm_loadu_si128(bytes[16..].as_ptr().cast()))]
         }
-        fn store_i8(vector: Pair, bytes: &mut [u8; 16]) {
+        fn store_i8(vector: YmmPair, bytes: &mut [u8; 16]) {
             let halves = _mm256_packs_epi32(vector[0], vector[1]);
             let packed = _mm_packs_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
             _mm_storeu_si128(bytes.as_mut_ptr().cast(), _mm_shuffle_epi32::<0b11_01_10_00>(packed));
         }
-        fn store_f16(vector: Pair, bytes: &mut [u8; 32]) {
+        fn store_f16(vector: YmmPair, bytes: &mut [u8; 32]) {
             for (half, bytes) in vector.into_iter().zip(bytes.as_chunks_mut::<16>().0) {
                 let narrow = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_castsi256_ps(half));
                 _mm_storeu_si128(bytes.as_mut_ptr().cast(), narrow);
             }
         }
-        fn transpose(rows: [&[u8; 16]; LANES]) -> [Pair; 4] {
+        fn transpose(rows: [&[u8; 16]; LANES]) -> [YmmPair; 4] {
             let (low, high) = (transpose_eight(&rows[..8]), transpose_eight(&rows[8..]));
             [[low[0], high[0]], [low[1], high[1]], [low[2], high[2]], [low[3], high[3]]]
         }
 
-        fn and(a: Pair, b: Pair) -> Pair { both!(_mm256_and_si256(a, b)) }
-        fn or(a: Pair, b: Pair) -> Pair { both!(_mm256_or_si256(a, b)) }
-        fn xor(a: Pair, b: Pair) -> Pair { both!(_mm256_xor_si256(a, b)) }
-        fn shl(a: Pair, bits: u32) -> Pair { both!(_mm256_sll_epi32(a; _mm_cvtsi32_si128(bits as i32))) }
-        fn shr(a: Pair, bits: u32) -> Pair { both!(_mm256_srl_epi32(a; _mm_cvtsi32_si128(bits as i32))) }
-        fn sar(a: Pair, bits: u32) -> Pair { both!(_mm256_sra_epi32(a; _mm_cvtsi32_si128(bits as i32))) }
-        fn add_i32(a: Pair, b: Pair) -> Pair { both!(_mm256_add_epi32(a, b)) }
-        fn mul_i32(a: Pair, b: Pair) -> Pair { both!(_mm256_mullo_epi32(a, b)) }
-        fn sub_i8(a: Pair, b: Pair) -> Pair { both!(_mm256_sub_epi8(a, b)) }
-        fn lookup(table: &[u8; 16], indices: Pair) -> Pair {
+        fn and(a: YmmPair, b: YmmPair) -> YmmPair { both!(_mm256_and_si256(a, b)) }
+        fn or(a: YmmPair, b: YmmPair) -> YmmPair { both!(_mm256_or_si256(a, b)) }
+        fn xor(a: YmmPair, b: YmmPair) -> YmmPair { both!(_mm256_xor_si256(a, b)) }
+        fn shl(a: YmmPair, bits: u32) -> YmmPair { both!(_mm256_sll_epi32(a; _mm_cvtsi32_si128(bits as i32))) }
+        fn shr(a: YmmPair, bits: u32) -> YmmPair { both!(_mm256_srl_epi32(a; _mm_cvtsi32_si128(bits as i32))) }
+        fn sar(a: YmmPair, bits: u32) -> YmmPair { both!(_mm256_sra_epi32(a; _mm_cvtsi32_si128(bits as i32))) }
+        fn add_i32(a: YmmPair, b: YmmPair) -> YmmPair { both!(_mm256_add_epi32(a, b)) }
+        fn mul_i32(a: YmmPair, b: YmmPair) -> YmmPair { both!(_mm256_mullo_epi32(a, b)) }
+        fn sub_i8(a: YmmPair, b: YmmPair) -> YmmPair { both!(_mm256_sub_epi8(a, b)) }
+        fn lookup(table: &[u8; 16], indices: YmmPair) -> YmmPair {
             let table = [_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())); 2];
             both!(_mm256_shuffle_epi8(table, indices))
         }
         // A byte's fraction is worked out at the top of a 16-bit half, where the product's high half is its digit.
-        fn ternary_digits(bytes: Pair, power: u8) -> Pair {
+        fn ternary_digits(bytes: YmmPair, power: u8) -> YmmPair {
             let (power, three) = (i16::from(power), _mm256_set1_epi16(3));
             let odd = both!(_mm256_and_si256(bytes; _mm256_set1_epi16(-256)));
             let odd = both!(_mm256_mullo_epi16(odd; _mm256_set1_epi16(power)));
@@ -239,25 +239,25 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
             let odd = both!(_mm256_sll_epi16(odd; _mm_cvtsi32_si128(8)));
             both!(_mm256_or_si256(even, odd))
         }
-        fn fold_i32(a: Pair) -> [i32; 4] {
+        fn fold_i32(a: YmmPair) -> [i32; 4] {
             let eight = _mm256_add_epi32(a[0], a[1]);
             zerocopy::transmute!(_mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight)))
         }
 
-        fn dot_pairs(sums: Pair, a: Pair, b: Pair) -> Pair {
+        fn dot_pairs(sums: YmmPair, a: YmmPair, b: YmmPair) -> YmmPair {
             [
                 in_order(_mm256_add_epi32(sums[0], _mm256_madd_epi16(a[0], b[0]))),
                 in_order(_mm256_add_epi32(sums[1], _mm256_madd_epi16(a[1], b[1]))),
             ]
         }
-        fn byte_pairs(bytes: Pair, factor: Pair) -> [Pair; 2] {
+        fn byte_pairs(bytes: YmmPair, factor: YmmPair) -> [YmmPair; 2] {
             let eight = _mm_cvtsi32_si128(8);
             let raised = both!(_mm256_sll_epi16(bytes; eight));
             let (even, odd) = (both!(_mm256_sra_epi16(raised; eight)), both!(_mm256_sra_epi16(bytes; eight)));
             [both!(_mm256_mullo_epi16(even, factor)), both!(_mm256_mullo_epi16(odd, factor))]
         }
         // Narrow sums take the factor in both halves of a lane.
-        fn byte_factor(bytes: Pair, index: u32) -> Pair {
+        fn byte_factor(bytes: YmmPair, index: u32) -> YmmPair {
             let lanes = _mm256_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c, 0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c);
             let spread = both!(_mm256_shuffle_epi8(bytes; _mm256_add_epi8(lanes, _mm256_set1_epi8(index as i8))));
             if VNNI {
@@ -266,33 +266,33 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
                 both!(_mm256_sra_epi16(spread; _mm_cvtsi32_si128(8)))
             }
         }
-        fn widen_sums(sums: Pair) -> Pair {
+        fn widen_sums(sums: YmmPair) -> YmmPair {
             if VNNI { sums } else { both!(_mm256_madd_epi16(sums; _mm256_set1_epi16(1))) }
         }
-        fn scale_sums(sums: Pair, factor: Pair) -> Pair {
+        fn scale_sums(sums: YmmPair, factor: YmmPair) -> YmmPair {
             if VNNI { both!(_mm256_mullo_epi32(sums, factor)) } else { both!(_mm256_madd_epi16(sums, factor)) }
         }
 
-        fn i32_to_f32(a: Pair) -> Pair {
+        fn i32_to_f32(a: YmmPair) -> YmmPair {
             let floats = both!(_mm256_cvtepi32_ps(a));
             both!(_mm256_castps_si256(floats))
         }
-        fn f32_to_i32(a: Pair) -> Pair {
+        fn f32_to_i32(a: YmmPair) -> YmmPair {
             let floats = both!(_mm256_castsi256_ps(a));
             both!(_mm256_cvtps_epi32(floats))
         }
-        fn f16_pairs(a: Pair) -> [Pair; 2] {
+        fn f16_pairs(a: YmmPair) -> [YmmPair; 2] {
             let [first, second] = both!(split_f16(a));
             [[first[0], second[0]], [first[1], second[1]]]
         }
-        fn add(a: Pair, b: Pair) -> Pair { both!(floats _mm256_add_ps(a, b)) }
-        fn sub(a: Pair, b: Pair) -> Pair { both!(floats _mm256_sub_ps(a, b)) }
-        fn mul(a: Pair, b: Pair) -> Pair { both!(floats _mm256_mul_ps(a, b)) }
-        fn div(a: Pair, b: Pair) -> Pair { both!(floats _mm256_div_ps(a, b)) }
-        fn max(a: Pair, b: Pair) -> Pair { both!(floats _mm256_max_ps(a, b)) }
-        fn min(a: Pair, b: Pair) -> Pair { both!(floats _mm256_min_ps(a, b)) }
-        fn mul_add(a: Pair, b: Pair, c: Pair) -> Pair { both!(floats _mm256_fmadd_ps(a, b, c)) }
-        fn reduce_add(a: Pair) -> f32 { reduce!(a, _mm256_add_ps, _mm_add_ps) }
-        fn reduce_max(a: Pair) -> f32 { reduce!(a, _mm256_max_ps, _mm_max_ps) }
+        fn add(a: YmmPair, b: YmmPair) -> YmmPair { both!(floats _mm256_add_ps(a, b)) }
+        fn sub(a: YmmPair, b: YmmPair) -> YmmPair { both!(floats _mm256_sub_ps(a, b)) }
+        fn mul(a: YmmPair, b: YmmPair) -> YmmPair { both!(floats _mm256_mul_ps(a, b)) }
+        fn div(a: YmmPair, b: YmmPair) -> YmmPair { both!(floats _mm256_div_ps(a, b)) }
+        fn max(a: YmmPair, b: YmmPair) -> YmmPair { both!(floats _mm256_max_ps(a, b)) }
+        fn min(a: YmmPair, b: YmmPair) -> YmmPair { both!(floats _mm256_min_ps(a, b)) }
+        fn mul_add(a: YmmPair, b: YmmPair, c: YmmPair) -> YmmPair { both!(floats _mm256_fmadd_ps(a, b, c)) }
+        fn reduce_add(a: YmmPair) -> f32 { reduce!(a, _mm256_add_ps, _mm_add_ps) }
+        fn reduce_max(a: YmmPair) -> f32 { reduce!(a, _mm256_max_ps, _mm_max_ps) }
     }
 }

@@ -13,13 +13,13 @@ const WORKER_LIMIT: usize = 512;
 
 /// What a thread may use.
 #[derive(Clone, Default)]
-pub struct Access {
+pub struct ThreadAccess {
     pub cpus: Vec<usize>,
     /// Fewer than `cpus` if the cgroup has a quota.
     pub parallelism: usize,
 }
 
-impl Access {
+impl ThreadAccess {
     pub fn of_this_process() -> Self {
         #[cfg(target_os = "linux")]
         if let Some(access) = super::openmp::access_behind_pin() {
@@ -37,10 +37,10 @@ impl Access {
 }
 
 pub struct Machine<'a> {
-    pub own: Access,
+    pub own: ThreadAccess,
     pub kinds: &'a CoreKinds,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
-    pub visit_ai_cores: &'a dyn Fn(&[usize]) -> Result<Access>,
+    pub visit_ai_cores: &'a dyn Fn(&[usize]) -> Result<ThreadAccess>,
 }
 
 impl Machine<'_> {
@@ -103,7 +103,7 @@ impl Machine<'_> {
         })
     }
 
-    fn ai_access(&self) -> Access {
+    fn ai_access(&self) -> ThreadAccess {
         let ids: Vec<usize> = self.of_kind(CoreKind::A100).collect();
         // A process that was started on some of them keeps to those.
         if self.own.cpus.iter().any(|cpu| ids.contains(cpu)) {

@@ -7,7 +7,7 @@ use std::panic::resume_unwind;
 use llama_rs_error::Result;
 
 use super::affinity;
-use super::choice::Access;
+use super::choice::ThreadAccess;
 use crate::once::Once;
 use crate::riscv::MatrixUnit;
 
@@ -128,11 +128,11 @@ impl fmt::Display for Cores {
 }
 
 /// Sends a thread to the AI cores, to see which of them it gets.
-pub(super) fn visit_ai_cores(ids: &[usize]) -> Result<Access> {
+pub(super) fn visit_ai_cores(ids: &[usize]) -> Result<ThreadAccess> {
     let mut access = on_new_thread(|| {
         affinity::move_to_ai_cores();
         affinity::set(ids);
-        Access::of_this_thread()
+        ThreadAccess::of_this_thread()
     })?;
     access.cpus.retain(|cpu| ids.contains(cpu));
     ensure!(!access.cpus.is_empty(), "/proc/set_ai_thread is missing or did not move a thread there");

@@ -25,7 +25,7 @@ pub fn init() -> &'static Cpus {
     static CPUS: Once<Cpus> = Once::new();
     static IDS: [cores::StaticIds; 2] = [const { Once::new() }; 2];
     CPUS.get_or_init(|| {
-        let own = choice::Access::of_this_process();
+        let own = choice::ThreadAccess::of_this_process();
         let machine = choice::Machine {
             kinds: &riscv::core_kinds(&own.cpus),
             own,

@@ -6,21 +6,21 @@
 use std::ffi::c_int;
 
 use super::affinity;
-use super::choice::Access;
+use super::choice::ThreadAccess;
 use super::cores::on_new_thread;
 use crate::loaded::{self, Library};
 
 const SETTINGS: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
 
 /// What a runtime says of the machine.
-pub struct Places {
+pub struct OmpPlaces {
     pub places: Vec<Vec<usize>>,
     /// How many CPUs the process had when the runtime started.
     pub n_cpus: usize,
 }
 
 /// What the process may use, if the calling thread has less only because a runtime pinned it.
-pub fn access_behind_pin() -> Option<Access> {
+pub fn access_behind_pin() -> Option<ThreadAccess> {
     let own = affinity::get();
     // SAFETY: `sysconf` has no preconditions.
     let has_all = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }) == Ok(own.len());
@@ -39,10 +39,10 @@ pub fn access_behind_pin() -> Option<Access> {
         log_warn!("libllama-rs: one thread runs, since OpenMP's settings name no CPU but {}", cpus[0]);
     }
     // The kernel leaves out what the cpuset forbids.
-    on_new_thread(|| affinity::set(&cpus).then(Access::of_this_thread)).ok()?
+    on_new_thread(|| affinity::set(&cpus).then(ThreadAccess::of_this_thread)).ok()?
 }
 
-impl Places {
+impl OmpPlaces {
     /// No more than the process had: `GOMP_CPU_AFFINITY` may name CPUs that `taskset` withheld.
     pub fn cpus(&self) -> Vec<usize> {
         let mut seen = std::collections::BTreeSet::new();
@@ -99,7 +99,7 @@ impl Runtime {
 }
 
 impl Functions {
-    fn places(&self) -> Places {
+    fn places(&self) -> OmpPlaces {
         let place = |place| {
             let mut cpus = vec![0; usize::try_from((self.place_len)(place)).unwrap_or(0)];
             // SAFETY: there is room for as many as the runtime said.
@@ -108,7 +108,7 @@ impl Functions {
             cpus.into_iter().filter_map(|cpu| usize::try_from(cpu).ok()).collect()
         };
         let places = (0..(self.n_places)()).map(place).collect();
-        Places { places, n_cpus: usize::try_from((self.n_cpus)()).unwrap_or(0) }
+        OmpPlaces { places, n_cpus: usize::try_from((self.n_cpus)()).unwrap_or(0) }
     }
 }
 
@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn places_give_each_cpu_once_and_no_more_than_the_process_had() {
         let cpus =
-            |n_cpus| Places { places: vec![vec![0, 4], vec![1, 5], vec![0, 4], vec![2]], n_cpus }.cpus();
+            |n_cpus| OmpPlaces { places: vec![vec![0, 4], vec![1, 5], vec![0, 4], vec![2]], n_cpus }.cpus();
         assert_eq!((cpus(8), cpus(3)), (vec![0, 4, 1, 5, 2], vec![0, 4, 1]));
     }
 }

@@ -1,4 +1,4 @@
-use super::choice::{Access, Machine, parse_cores, slowest_over_mean};
+use super::choice::{Machine, ThreadAccess, parse_cores, slowest_over_mean};
 use super::cores::Seating::{self, Anywhere, InOrder, Within};
 use super::*;
 use crate::riscv::CoreKind::{self, A60, A100, X60, X100};
@@ -20,7 +20,7 @@ fn k3() -> Board {
 
 impl Board {
     fn choose(&self, settings: &[(&str, &str)]) -> Cpus {
-        let access = |cpus: &[usize]| Access { cpus: cpus.to_vec(), parallelism: cpus.len() };
+        let access = |cpus: &[usize]| ThreadAccess { cpus: cpus.to_vec(), parallelism: cpus.len() };
         let machine = Machine {
             own: access(&self.own),
             kinds: &self.kinds.iter().copied().enumerate().collect(),

@@ -17,23 +17,23 @@ const MARGIN: usize = 16 << 20;
 /// Claims are granted without a look until they add up to this.
 const UNCHECKED: usize = 1 << 20;
 
-static LEDGER: Ledger = Ledger::new();
+static CLAIMS: Claims = Claims::new();
 
 /// The RAM that the system has available, or that the tightest of our control groups leaves if that is less.
 pub fn available() -> usize {
-    Room::read("").ram.saturating_sub(LEDGER.outstanding())
+    Room::read("").ram.saturating_sub(CLAIMS.outstanding())
 }
 
 /// Fails unless there is room for `bytes` more, in RAM or swap. It allocates nothing unless it fails.
 pub fn claim(bytes: usize, purpose: &str) -> Result<Claim<'static>> {
     let lenient = || setting("LLAMA_RS_CHECK_MEMORY", |text| Ok(text == "0")) == Some(true);
-    LEDGER
+    CLAIMS
         .claim(bytes, purpose, || Room::read("").with_swap)
-        .or_else(|error| if lenient() { Ok(Claim { ledger: &LEDGER, bytes: 0 }) } else { Err(error) })
+        .or_else(|error| if lenient() { Ok(Claim { claims: &CLAIMS, bytes: 0 }) } else { Err(error) })
 }
 
 /// It has no lock, which a forked child could inherit from a thread that it does not have.
-struct Ledger {
+struct Claims {
     /// The process whose claims these are, or 0 before the first.
     owner: AtomicU32,
     /// Granted, but not yet written to and so not yet in the kernel's counters.
@@ -45,11 +45,11 @@ struct Ledger {
 /// Memory that is about to be written to. It counts as used until this is dropped.
 #[must_use]
 pub struct Claim<'a> {
-    ledger: &'a Ledger,
+    claims: &'a Claims,
     bytes: usize,
 }
 
-impl Ledger {
+impl Claims {
     const fn new() -> Self {
         Self { owner: AtomicU32::new(0), outstanding: AtomicUsize::new(0), unchecked: AtomicUsize::new(0) }
     }
@@ -68,7 +68,7 @@ impl Ledger {
         let add_if_small = |sum| (bytes < UNCHECKED - sum).then(|| sum + bytes);
         if self.unchecked.fetch_update(SeqCst, SeqCst, add_if_small).is_ok() {
             self.outstanding.fetch_add(bytes, SeqCst);
-            return Ok(Claim { ledger: self, bytes });
+            return Ok(Claim { claims: self, bytes });
         }
         let room = room().saturating_sub(MARGIN);
         // What was settled during the look may have come too late for it.
@@ -80,7 +80,7 @@ impl Ledger {
             Error::new(ErrorKind::OutOfMemory, format!("{needed}, but only {left:.1} MiB are left"))
         })?;
         self.unchecked.store(0, SeqCst);
-        Ok(Claim { ledger: self, bytes })
+        Ok(Claim { claims: self, bytes })
     }
 }
 
@@ -90,7 +90,7 @@ impl Claim<'_> {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
         // A claim from before a fork is no longer counted in the child.
-        let _ = self.ledger.outstanding.fetch_update(SeqCst, SeqCst, |all| Some(all.saturating_sub(bytes)));
+        let _ = self.claims.outstanding.fetch_update(SeqCst, SeqCst, |all| Some(all.saturating_sub(bytes)));
     }
 }
 
@@ -108,36 +108,36 @@ mod tests {
 
     #[test]
     fn a_claim_counts_against_others_until_it_is_settled() {
-        let (ledger, room) = (Ledger::new(), || MARGIN + 100 * MIB);
-        let mut first = ledger.claim(70 * MIB, "one", room).unwrap();
-        let error = ledger.claim(40 * MIB, "another", room).err().unwrap();
+        let (claims, room) = (Claims::new(), || MARGIN + 100 * MIB);
+        let mut first = claims.claim(70 * MIB, "one", room).unwrap();
+        let error = claims.claim(40 * MIB, "another", room).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
         assert_eq!(
             error.to_string(),
             "out of memory: 40.0 MiB needed for another, but only 30.0 MiB are left"
         );
         first.settle(10 * MIB);
-        drop((ledger.claim(40 * MIB, "another", room).unwrap(), first));
-        assert_eq!(ledger.outstanding(), 0);
+        drop((claims.claim(40 * MIB, "another", room).unwrap(), first));
+        assert_eq!(claims.outstanding(), 0);
     }
 
     #[cfg(target_os = "linux")]
     #[test]
     fn a_forked_child_neither_waits_for_its_parents_claims_nor_counts_them() {
-        static LEDGER: Ledger = Ledger::new();
+        static CLAIMS: Claims = Claims::new();
         fn is_granted() -> bool {
-            LEDGER.claim(70 * MIB, "the child", || MARGIN + 100 * MIB).is_ok()
+            CLAIMS.claim(70 * MIB, "the child", || MARGIN + 100 * MIB).is_ok()
         }
-        let _held = LEDGER.claim(70 * MIB, "one", || usize::MAX).unwrap();
+        let _held = CLAIMS.claim(70 * MIB, "one", || usize::MAX).unwrap();
         let fork_meanwhile = || crate::child::passes(is_granted).map(|()| usize::MAX).unwrap();
-        drop(LEDGER.claim(MIB, "another", fork_meanwhile).unwrap());
+        drop(CLAIMS.claim(MIB, "another", fork_meanwhile).unwrap());
         assert!(!is_granted());
     }
 
     #[test]
     fn small_claims_are_checked_once_they_add_up() {
-        let ledger = Ledger::new();
-        let granted = (0..100).filter(|_| ledger.claim(UNCHECKED / 8, "a buffer", || 0).is_ok());
+        let claims = Claims::new();
+        let granted = (0..100).filter(|_| claims.claim(UNCHECKED / 8, "a buffer", || 0).is_ok());
         assert_eq!(granted.count(), 7);
     }
 }

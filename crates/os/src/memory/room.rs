@@ -59,7 +59,7 @@ impl Room {
         // pages stay in RAM, and weights do not compress.
         let in_zram = || with_text(format_args!("{root}/proc/swaps"), |text| Some(free_in_zram(text)));
         let on_disk = swap.saturating_sub((swap > 0).then(in_zram).flatten().unwrap_or(0));
-        let mut room = Tally { ram, swap, both: ram.saturating_add(on_disk) };
+        let mut room = MemoryTally { ram, swap, both: ram.saturating_add(on_disk) };
         with_text(format_args!("{root}/proc/self/cgroup"), |groups| {
             for (version, own) in groups.lines().filter_map(memory_group) {
                 // In a container, only the last few of these exist.
@@ -73,13 +73,13 @@ impl Room {
     }
 }
 
-struct Tally {
+struct MemoryTally {
     ram: usize,
     swap: usize,
     both: usize,
 }
 
-impl Tally {
+impl MemoryTally {
     fn narrow(&mut self, version: &Version, group: Arguments) {
         let number =
             |name: &str| with_text(format_args!("{group}/memory.{name}"), |text| text.trim().parse().ok());

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::Duration;
 
-use super::object::Object;
+use super::object::LoadedObject;
 use super::returned::{self, returned_bytes};
 use crate::loaded::Library;
 
@@ -25,13 +25,13 @@ const FUNCTIONS: [&CStr; 4] = [
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
+pub enum CompareDepth {
     Sizes,
     Bytes,
 }
 
 /// `None` also if the stock library cannot be asked.
-pub fn difference(stock: &Path, ours: &Object, depth: Depth) -> Option<String> {
+pub fn difference(stock: &Path, ours: &LoadedObject, depth: CompareDepth) -> Option<String> {
     let (name, ours) = (CString::new(stock.as_os_str().as_bytes()).ok()?, ours.library()?);
     let compare = || {
         // SAFETY: but for us, the program would have loaded this library.
@@ -47,13 +47,13 @@ pub fn difference(stock: &Path, ours: &Object, depth: Depth) -> Option<String> {
     in_child(compare).ok().flatten()
 }
 
-fn of_structs(theirs: &[Option<u8>], ours: &[Option<u8>], depth: Depth) -> Option<String> {
+fn of_structs(theirs: &[Option<u8>], ours: &[Option<u8>], depth: CompareDepth) -> Option<String> {
     let [their_size, our_size] = [theirs, ours].map(returned::size);
     if their_size != our_size {
         return Some(format!("{their_size} bytes, not {our_size}"));
     }
     let differs = |pair| matches!(pair, (&Some(theirs), &Some(ours)) if theirs != ours);
-    let offset = theirs.iter().zip(ours).position(differs).filter(|_| depth == Depth::Bytes)?;
+    let offset = theirs.iter().zip(ours).position(differs).filter(|_| depth == CompareDepth::Bytes)?;
     Some(format!("another value at byte {offset}"))
 }
 
@@ -104,12 +104,12 @@ mod tests {
     #[test]
     fn padding_is_no_difference_and_a_bridged_build_may_have_other_defaults() {
         let ours = [Some(1), None, Some(2)];
-        assert_eq!(of_structs(&[Some(1), Some(9), Some(2), Some(0)], &ours, Depth::Bytes), None);
+        assert_eq!(of_structs(&[Some(1), Some(9), Some(2), Some(0)], &ours, CompareDepth::Bytes), None);
         assert_eq!(
-            of_structs(&[Some(1), None, Some(3)], &ours, Depth::Bytes).unwrap(),
+            of_structs(&[Some(1), None, Some(3)], &ours, CompareDepth::Bytes).unwrap(),
             "another value at byte 2"
         );
-        assert_eq!(of_structs(&[Some(1), None, Some(3)], &ours, Depth::Sizes), None);
-        assert_eq!(of_structs(&[Some(1); 9], &ours, Depth::Sizes).unwrap(), "16 bytes, not 8");
+        assert_eq!(of_structs(&[Some(1), None, Some(3)], &ours, CompareDepth::Sizes), None);
+        assert_eq!(of_structs(&[Some(1); 9], &ours, CompareDepth::Sizes).unwrap(), "16 bytes, not 8");
     }
 }

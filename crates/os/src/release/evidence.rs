@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::compare::{self, Depth};
-use super::object::Object;
+use super::compare::{self, CompareDepth};
+use super::object::LoadedObject;
 
 /// What every release defines.
 const HALLMARK: &CStr = c"llama_model_default_params";
@@ -14,15 +14,15 @@ const UNVERSIONED: &str = "libllama.so";
 const REMEDY: &str = "with LLAMA_ABI_HEADERS set to the folder that holds that release's llama.h";
 
 struct Process {
-    ours: Object,
-    others: Vec<Object>,
+    ours: LoadedObject,
+    others: Vec<LoadedObject>,
     /// Such a build was told its SONAME, and does not know a fork's defaults. Only its layouts are certain.
     is_bridged: bool,
 }
 
 /// Says what does not fit, and what to do.
 pub fn mismatch() -> Option<String> {
-    let (ours, others) = Object::all()?;
+    let (ours, others) = LoadedObject::all()?;
     // Linked statically, we came with our own header.
     if !is_libllama(&ours) {
         return None;
@@ -34,12 +34,12 @@ pub fn mismatch() -> Option<String> {
     callers.find_map(|caller| process.judge(caller, &mut compared))
 }
 
-fn is_libllama(object: &Object) -> bool {
+fn is_libllama(object: &LoadedObject) -> bool {
     object.soname.as_ref().is_some_and(|name| name.starts_with(UNVERSIONED))
 }
 
 impl Process {
-    fn judge(&self, caller: &Object, compared: &mut BTreeSet<PathBuf>) -> Option<String> {
+    fn judge(&self, caller: &LoadedObject, compared: &mut BTreeSet<PathBuf>) -> Option<String> {
         let [caller_path, our_path] = [caller, &self.ours].map(|object| object.path().display().to_string());
         let difference = self.difference(caller, compared);
         if self.was_opened_by_path(caller) {
@@ -62,12 +62,12 @@ impl Process {
     }
 
     /// The program then calls that library, whose calls to its own functions come to us, with its own objects.
-    fn was_opened_by_path(&self, caller: &Object) -> bool {
+    fn was_opened_by_path(&self, caller: &LoadedObject) -> bool {
         let is_needed = || self.others.iter().any(|user| caller.is_needed_by(user));
         is_libllama(caller) && (caller.soname == self.ours.soname || !is_needed())
     }
 
-    fn difference(&self, caller: &Object, compared: &mut BTreeSet<PathBuf>) -> Option<String> {
+    fn difference(&self, caller: &LoadedObject, compared: &mut BTreeSet<PathBuf>) -> Option<String> {
         let linked = caller.needed.iter().chain(&caller.soname).find(|name| name.starts_with(UNVERSIONED));
         let stock = self.loaded_stock(caller).or_else(|| self.displaced_stock(caller, linked?));
 
@@ -84,7 +84,11 @@ impl Process {
             return Some(format!("it needs {}", name.to_string_lossy()));
         }
         let stock = stock.filter(|stock| compared.insert(stock.clone()))?;
-        compare::difference(&stock, &self.ours, if self.is_bridged { Depth::Sizes } else { Depth::Bytes })
+        compare::difference(
+            &stock,
+            &self.ours,
+            if self.is_bridged { CompareDepth::Sizes } else { CompareDepth::Bytes },
+        )
     }
 
     /// A program may have functions of its own that are named like ours.
@@ -94,19 +98,19 @@ impl Process {
     }
 
     /// Under another name than ours, the stock library is loaded too.
-    fn loaded_stock(&self, caller: &Object) -> Option<PathBuf> {
-        let is_linked = |other: &&Object| std::ptr::eq(*other, caller) || other.is_needed_by(caller);
-        self.others.iter().filter(is_linked).find(|other| other.defines(HALLMARK)).map(Object::path)
+    fn loaded_stock(&self, caller: &LoadedObject) -> Option<PathBuf> {
+        let is_linked = |other: &&LoadedObject| std::ptr::eq(*other, caller) || other.is_needed_by(caller);
+        self.others.iter().filter(is_linked).find(|other| other.defines(HALLMARK)).map(LoadedObject::path)
     }
 
     /// The file that the loader would have taken, had we not come first under the same name.
-    fn displaced_stock(&self, caller: &Object, name: &str) -> Option<PathBuf> {
+    fn displaced_stock(&self, caller: &LoadedObject, name: &str) -> Option<PathBuf> {
         let mut folders: Vec<PathBuf> = caller.folders().collect();
         if self.is_preloaded() {
             folders.extend(std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths));
             // In place of the loader's cache: a release's libraries are installed together.
             let is_ggml =
-                |other: &&Object| other.soname.as_ref().is_some_and(|name| name.starts_with("libggml"));
+                |other: &&LoadedObject| other.soname.as_ref().is_some_and(|name| name.starts_with("libggml"));
             let companions = self.others.iter().filter(is_ggml).chain([caller]);
             folders.extend(companions.filter_map(|object| Some(object.path().parent()?.to_owned())));
         }

@@ -27,7 +27,7 @@ const RELA_COUNT: usize = 0x6fff_fff9;
 /// The high half of a symbol's `st_info`, if the symbol must be found.
 const GLOBAL: u8 = 1;
 
-pub struct Object {
+pub struct LoadedObject {
     name: CString,
     span: Range<usize>,
     pub soname: Option<String>,
@@ -40,7 +40,7 @@ pub struct Object {
     pub imports: Vec<CString>,
 }
 
-impl Object {
+impl LoadedObject {
     /// The object that holds this code, and all others.
     pub fn all() -> Option<(Self, Vec<Self>)> {
         let (here, mut spans, mut objects) = (Self::all as fn() -> _ as usize, Vec::new(), Vec::new());
@@ -118,13 +118,13 @@ impl<'a> Tables<'a> {
         Some(Self { info, span: span(info), entries: all.split(|&[tag, _]| tag == 0).next()? })
     }
 
-    fn describe(&self, ours: &Range<usize>) -> Object {
+    fn describe(&self, ours: &Range<usize>) -> LoadedObject {
         let text =
             |tag| self.values(tag).filter_map(|at| Some(self.string(at)?.to_string_lossy().into_owned()));
         let calls_us = self.relocations().any(|relocation| ours.contains(&self.target(relocation)));
         let imports =
             self.relocations().take_while(|_| calls_us).filter_map(|relocation| self.import(relocation));
-        Object {
+        LoadedObject {
             name: loaded::name(self.info),
             span: self.span.clone(),
             soname: text(SONAME).next(),

@@ -10,7 +10,7 @@ const ROOM: usize = 4096;
 static TOKENS: [i32; 7] = [0; _];
 
 #[repr(C, align(64))]
-struct Room([u8; ROOM]);
+struct ReturnSlot([u8; ROOM]);
 
 /// The struct's bytes up to the last one written. Padding is `None`: it is told by calling twice over memory that was
 /// filled differently.
@@ -20,7 +20,7 @@ struct Room([u8; ROOM]);
 /// The function must return a struct, and take nothing, or tokens and their count.
 pub unsafe fn returned_bytes(function: NonNull<c_void>) -> Vec<Option<u8>> {
     let [(first, register), (second, _)] = [0xa5, 0x5a].map(|filler| {
-        let mut room = Room([filler; ROOM]);
+        let mut room = ReturnSlot([filler; ROOM]);
         fill_stack(filler);
         // SAFETY: the caller's contract, and there is room for the struct.
         let register = unsafe { call_into(function.as_ptr(), &mut room) };
@@ -48,14 +48,14 @@ fn fill_stack(filler: u8) {
 
 /// Calls a function that returns a struct, with `room` as the place for it. Returns the first result register.
 #[cfg(not(target_arch = "aarch64"))]
-unsafe fn call_into(function: *mut c_void, room: &mut Room) -> usize {
-    type Function = extern "C" fn(*mut Room, *const i32, usize) -> usize;
+unsafe fn call_into(function: *mut c_void, room: &mut ReturnSlot) -> usize {
+    type Function = extern "C" fn(*mut ReturnSlot, *const i32, usize) -> usize;
     // SAFETY: the place for a large result is a hidden first argument.
     unsafe { std::mem::transmute::<*mut c_void, Function>(function)(room, TOKENS.as_ptr(), TOKENS.len()) }
 }
 
 #[cfg(target_arch = "aarch64")]
-unsafe fn call_into(function: *mut c_void, room: &mut Room) -> usize {
+unsafe fn call_into(function: *mut c_void, room: &mut ReturnSlot) -> usize {
     let result;
     // SAFETY: the place for a large result is passed in x8.
     unsafe {

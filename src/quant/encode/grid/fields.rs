@@ -1,6 +1,6 @@
 //! Where the IQ1, IQ2 and IQ3 types keep their fields: the inverse of `kernels/formats/iq*.rs`.
 
-use super::search::Choice;
+use super::search::LaneChoice;
 use crate::quant::TensorType::{self, *};
 
 /// Sets bits from `bit` on, counted from the start of byte `byte`.
@@ -18,7 +18,7 @@ pub fn put_scale(ty: TensorType, block: &mut [u8], scale: u16) {
 }
 
 /// The weights from `8 * eight` on, with a bit in `signs` for each negative one. Their group's fields are set too.
-pub fn put_eight(ty: TensorType, block: &mut [u8], eight: usize, choice: Choice, signs: u8) {
+pub fn put_eight(ty: TensorType, block: &mut [u8], eight: usize, choice: LaneChoice, signs: u8) {
     let (part, within, sixteen) = (eight / 4, eight % 4, eight / 2);
     let (scale, shift, signs) = (u16::from(choice.multiple / 2), choice.shift as u16, u16::from(signs));
     let [point, second] = choice.points;

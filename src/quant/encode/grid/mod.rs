@@ -5,14 +5,14 @@ mod nearest;
 mod search;
 
 use nearest::{LANES, Points};
-use search::{Rules, Search};
+use search::{GridRules, Search};
 
 use super::fit::{Sample, samples, to_half};
 use crate::os::once::Once;
 use crate::quant::{Codebook, TensorType};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Signs {
+enum SignCoding {
     InPoints,
     Free,
     /// Of eight weights, an even number is negative.
@@ -21,18 +21,18 @@ enum Signs {
 
 pub struct GridType {
     ty: TensorType,
-    signs: Signs,
+    signs: SignCoding,
     /// The stored scale for a unit of 1.
     scale_per_unit: f32,
-    make_rules: fn() -> Rules,
-    rules: Once<Rules>,
+    make_rules: fn() -> GridRules,
+    rules: Once<GridRules>,
 }
 
 macro_rules! grid_types {
     ($($ty:ident: $signs:ident, $scale_per_unit:literal, $rules:expr;)*) => {$(
         pub static $ty: GridType = GridType {
             ty: TensorType::$ty,
-            signs: Signs::$signs,
+            signs: SignCoding::$signs,
             scale_per_unit: $scale_per_unit,
             make_rules: || $rules,
             rules: Once::new(),
@@ -50,19 +50,19 @@ grid_types! {
     IQ3_S: Free, 1.0, magnitudes(&Codebook::IQ3_S, 4);
 }
 
-fn ternary(group_lanes: usize, shift_lanes: usize) -> Rules {
+fn ternary(group_lanes: usize, shift_lanes: usize) -> GridRules {
     let (points, shifts) = (Points::new(&Codebook::IQ1), &[0.125, -0.125]);
-    Rules { points, group_lanes, top_multiple: 15.0, shifts, shift_lanes, first_scales: &[0.9, 1.25] }
+    GridRules { points, group_lanes, top_multiple: 15.0, shifts, shift_lanes, first_scales: &[0.9, 1.25] }
 }
 
-fn magnitudes(codebook: &Codebook, group_lanes: usize) -> Rules {
+fn magnitudes(codebook: &Codebook, group_lanes: usize) -> GridRules {
     // The more levels there are, the sooner the nearest points change with the scale.
     let first_scales: &[f32] = match codebook.values.len() {
         3 => &[0.75, 0.94, 1.17, 1.46],
         _ => &[0.8, 0.96, 1.15, 1.38, 1.66, 2.0],
     };
     let points = Points::new(codebook);
-    Rules { points, group_lanes, top_multiple: 31.0, shifts: &[0.0], shift_lanes: 1, first_scales }
+    GridRules { points, group_lanes, top_multiple: 31.0, shifts: &[0.0], shift_lanes: 1, first_scales }
 }
 
 impl GridType {
@@ -86,10 +86,10 @@ impl GridType {
         std::array::from_fn(|lane| {
             let (values, weights) = (&sample.values[8 * lane..][..8], &sample.weights[8 * lane..][..8]);
             let mut signs = match self.signs {
-                Signs::InPoints => 0,
+                SignCoding::InPoints => 0,
                 _ => values.iter().rfold(0_u8, |signs, &value| (signs << 1) | u8::from(value < 0.0)),
             };
-            if self.signs == Signs::Even && signs.count_ones() % 2 == 1 {
+            if self.signs == SignCoding::Even && signs.count_ones() % 2 == 1 {
                 // What the wrong sign adds to the error, if the weight gets the least magnitude.
                 let harm = |place: &usize| weights[*place] * values[*place].abs();
                 signs ^= (0..8).min_by(|a, b| harm(a).total_cmp(&harm(b))).map_or(0, |place| 1 << place);

@@ -9,7 +9,7 @@ use crate::quant::Codebook;
 
 pub const LANES: usize = 32;
 /// The same quantity for each target. Loops over these compile to vector code.
-pub type Lanes = [f32; LANES];
+pub type TargetLanes = [f32; LANES];
 
 /// A half is numbered by its levels as digits. That number rides in the low bits of its cost.
 const HALF_BITS: u32 = 7;
@@ -30,7 +30,7 @@ pub struct Points {
 }
 
 /// Room for the costs of all first halves and all second ones.
-pub type HalfCosts = [[Lanes; MAX_HALVES]; 2];
+pub type HalfCosts = [[TargetLanes; MAX_HALVES]; 2];
 
 impl Points {
     pub fn new(codebook: &Codebook) -> Self {
@@ -69,7 +69,12 @@ impl Points {
 
     /// The points nearest to `targets`, which like `weights` has an entry for each place in a point.
     /// Costs that differ by less than one part in 500 count as equal.
-    pub fn nearest(&self, targets: &[Lanes], weights: &[Lanes], costs: &mut HalfCosts) -> [u16; LANES] {
+    pub fn nearest(
+        &self,
+        targets: &[TargetLanes],
+        weights: &[TargetLanes],
+        costs: &mut HalfCosts,
+    ) -> [u16; LANES] {
         let (half, [firsts, seconds]) = (self.width / 2, costs);
         self.half_costs(&targets[..half], &weights[..half], firsts);
         self.half_costs(&targets[half..], &weights[half..], seconds);
@@ -93,13 +98,18 @@ impl Points {
     }
 
     /// Adds one place after another, each a further digit of the halves' numbers.
-    fn half_costs(&self, targets: &[Lanes], weights: &[Lanes], costs: &mut [Lanes; MAX_HALVES]) {
+    fn half_costs(
+        &self,
+        targets: &[TargetLanes],
+        weights: &[TargetLanes],
+        costs: &mut [TargetLanes; MAX_HALVES],
+    ) {
         costs[0] = [LEAST_COST; LANES];
         let mut known = 1;
         for (target, weight) in targets.iter().zip(weights) {
             // Level 0 comes last, as it overwrites what the others start from.
             for (digit, level) in self.levels.iter().enumerate().rev() {
-                let added: Lanes = from_fn(|lane| weight[lane] * (target[lane] - level).powi(2));
+                let added: TargetLanes = from_fn(|lane| weight[lane] * (target[lane] - level).powi(2));
                 for low in 0..known {
                     costs[digit * known + low] = from_fn(|lane| costs[low][lane] + added[lane]);
                 }
@@ -111,7 +121,7 @@ impl Points {
 
 /// Unlike `f32::min`, this is one instruction.
 #[inline(always)]
-pub fn keep_lesser(least: &mut Lanes, other: &Lanes) {
+pub fn keep_lesser(least: &mut TargetLanes, other: &TargetLanes) {
     for (least, &other) in least.iter_mut().zip(other) {
         *least = if *least < other { *least } else { other };
     }
@@ -129,12 +139,12 @@ mod tests {
         {
             let points = Points::new(&codebook);
             let (lowest, highest) = (points.levels[0], points.levels[points.levels.len() - 1]);
-            let noise_at = |first: usize| -> Vec<Lanes> {
+            let noise_at = |first: usize| -> Vec<TargetLanes> {
                 (0..points.width)
                     .map(|place| from_fn(|lane| noise(first + 37 * lane + 101 * place)))
                     .collect()
             };
-            let targets: Vec<Lanes> = noise_at(0)
+            let targets: Vec<TargetLanes> = noise_at(0)
                 .iter()
                 .map(|noise| noise.map(|share| lowest + share * (highest - lowest)))
                 .collect();

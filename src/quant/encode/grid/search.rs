@@ -5,13 +5,13 @@
 
 use std::array::from_fn;
 
-use super::nearest::{HalfCosts, LANES, Lanes, Points, keep_lesser};
+use super::nearest::{HalfCosts, LANES, Points, TargetLanes, keep_lesser};
 
 /// Lane `e` is about the eight weights from `8 * e` on, and entry `p` about place `p` among them.
-pub type Eights = [Lanes; 8];
+pub type Eights = [TargetLanes; 8];
 
 /// What a type's blocks can hold.
-pub struct Rules {
+pub struct GridRules {
     pub points: Points,
     /// Lanes that share a scale, which is an odd multiple of the block's *unit*.
     pub group_lanes: usize,
@@ -25,7 +25,7 @@ pub struct Rules {
 
 /// What each lane gets.
 #[derive(Clone, Copy, Default)]
-pub struct Choice {
+pub struct LaneChoice {
     pub multiple: u8,
     pub shift: usize,
     /// One point of eight weights, or two of four.
@@ -36,19 +36,19 @@ struct Trial {
     shift: usize,
     points: [[u16; LANES]; 2],
     /// Weighted sums of the points times the targets, and times themselves.
-    products: Lanes,
-    squares: Lanes,
+    products: TargetLanes,
+    squares: TargetLanes,
 }
 
 impl Trial {
     /// Less the error of all zeros.
-    fn errors(&self, scales: &Lanes) -> Lanes {
+    fn errors(&self, scales: &TargetLanes) -> TargetLanes {
         from_fn(|lane| scales[lane] * (scales[lane] * self.squares[lane] - 2.0 * self.products[lane]))
     }
 }
 
 pub struct Search<'a> {
-    rules: &'a Rules,
+    rules: &'a GridRules,
     typical_size: f32,
     /// Neither is much above 1, and weights are positive.
     pub targets: Eights,
@@ -61,18 +61,18 @@ pub struct Search<'a> {
 const LEAST_SCALE: f32 = 1e-7;
 
 impl<'a> Search<'a> {
-    pub fn new(rules: &'a Rules) -> Self {
+    pub fn new(rules: &'a GridRules) -> Self {
         let (targets, weights) = Default::default();
         let (typical_size, costs) = (rules.points.typical_size(), zerocopy::FromZeros::new_zeroed());
         Self { rules, typical_size, targets, weights, pool: Vec::new(), costs: Box::new(costs) }
     }
 
     /// The unit, and each lane's choice.
-    pub fn run(&mut self) -> (f32, [Choice; LANES]) {
+    pub fn run(&mut self) -> (f32, [LaneChoice; LANES]) {
         let (rules, group) = (self.rules, self.rules.group_lanes);
         let energy = group_sums(&self.over_places(|target, weight| weight * target * target), group);
         let total = group_sums(&self.over_places(|_, weight| weight), group);
-        let natural: Lanes = from_fn(|lane| (energy[lane] / total[lane]).sqrt() / self.typical_size);
+        let natural: TargetLanes = from_fn(|lane| (energy[lane] / total[lane]).sqrt() / self.typical_size);
         self.pool.clear();
         for factor in rules.first_scales {
             self.try_scales(&natural.map(|scale| scale * factor), 0.0);
@@ -85,12 +85,12 @@ impl<'a> Search<'a> {
         self.settle(unit, &multiples)
     }
 
-    fn over_places(&self, term: impl Fn(f32, f32) -> f32) -> Lanes {
+    fn over_places(&self, term: impl Fn(f32, f32) -> f32) -> TargetLanes {
         from_fn(|lane| (0..8).map(|place| term(self.targets[place][lane], self.weights[place][lane])).sum())
     }
 
     /// The weights of the points that come nearest at these scales once `shift` is added, and their indices.
-    fn nearest(&mut self, scales: &Lanes, shift: f32) -> (Eights, [[u16; LANES]; 2]) {
+    fn nearest(&mut self, scales: &TargetLanes, shift: f32) -> (Eights, [[u16; LANES]; 2]) {
         let (codebook, inverses) = (&self.rules.points, scales.map(|scale| 1.0 / scale.max(LEAST_SCALE)));
         let scaled: Eights =
             self.targets.map(|targets| from_fn(|lane| targets[lane] * inverses[lane] - shift));
@@ -109,7 +109,7 @@ impl<'a> Search<'a> {
     }
 
     /// Adds the nearest points for one shift to the pool, as a trial for each shift.
-    fn try_scales(&mut self, scales: &Lanes, shift: f32) {
+    fn try_scales(&mut self, scales: &TargetLanes, shift: f32) {
         let (values, points) = self.nearest(scales, shift);
         for (shift, amount) in self.rules.shifts.iter().enumerate() {
             let (mut products, mut squares) = ([0.0; LANES], [0.0; LANES]);
@@ -125,21 +125,21 @@ impl<'a> Search<'a> {
     }
 
     /// For each shift, the least error in the pool of the lanes that share it.
-    fn errors_by_shift(&self, scales: &Lanes) -> [Lanes; 2] {
+    fn errors_by_shift(&self, scales: &TargetLanes) -> [TargetLanes; 2] {
         let mut least = [[f32::INFINITY; LANES]; 2];
         self.pool.iter().for_each(|trial| keep_lesser(&mut least[trial.shift], &trial.errors(scales)));
         least.map(|errors| group_sums(&errors, self.rules.shift_lanes))
     }
 
     /// Each group's least error in the pool, times a constant.
-    fn group_errors(&self, scales: &Lanes) -> Lanes {
+    fn group_errors(&self, scales: &TargetLanes) -> TargetLanes {
         let [mut least, other] = self.errors_by_shift(scales);
         keep_lesser(&mut least, &other);
         group_sums(&least, self.rules.group_lanes)
     }
 
     /// The best of the trials' least-squares scales for each group, as if it could have any.
-    fn free_scales(&self) -> Lanes {
+    fn free_scales(&self) -> TargetLanes {
         let (mut best, mut least) = ([0.0; LANES], [f32::INFINITY; LANES]);
         for trial in &self.pool {
             let [products, squares] =
@@ -152,7 +152,7 @@ impl<'a> Search<'a> {
 
     /// Tries units around the one that gives the largest group the top multiple, and for each group the multiples on
     /// both sides of its free scale.
-    fn choose_unit(&self, free: &Lanes) -> (f32, Lanes) {
+    fn choose_unit(&self, free: &TargetLanes) -> (f32, TargetLanes) {
         let top = self.rules.top_multiple;
         let largest = free.iter().copied().fold(LEAST_SCALE, f32::max);
         let mut best = (f32::INFINITY, largest / top, [top; LANES]);
@@ -174,7 +174,7 @@ impl<'a> Search<'a> {
     }
 
     /// Takes each lane's best point from the pool, then fits the unit to them.
-    fn settle(&self, unit: f32, multiples: &Lanes) -> (f32, [Choice; LANES]) {
+    fn settle(&self, unit: f32, multiples: &TargetLanes) -> (f32, [LaneChoice; LANES]) {
         let scales = multiples.map(|multiple| multiple * unit);
         let by_shift = self.errors_by_shift(&scales);
         let (mut least, mut chosen) = ([f32::INFINITY; LANES], [&self.pool[0]; LANES]);
@@ -190,7 +190,7 @@ impl<'a> Search<'a> {
         let unit = if products > 0.0 { products / squares } else { 0.0 };
         let choice = |lane: usize| {
             let Trial { shift, points, .. } = chosen[lane];
-            Choice {
+            LaneChoice {
                 multiple: multiples[lane] as u8,
                 shift: *shift,
                 points: points.map(|points| points[lane]),
@@ -202,8 +202,9 @@ impl<'a> Search<'a> {
 
 /// Gives each lane the sum over its group of 1, 2 or 4.
 #[inline(always)]
-fn group_sums(lanes: &Lanes, group: usize) -> Lanes {
-    let with_partner = |lanes: &Lanes, distance: usize| from_fn(|lane| lanes[lane] + lanes[lane ^ distance]);
+fn group_sums(lanes: &TargetLanes, group: usize) -> TargetLanes {
+    let with_partner =
+        |lanes: &TargetLanes, distance: usize| from_fn(|lane| lanes[lane] + lanes[lane ^ distance]);
     match group {
         1 => *lanes,
         2 => with_partner(lanes, 1),
@@ -213,7 +214,10 @@ fn group_sums(lanes: &Lanes, group: usize) -> Lanes {
 
 /// Both are values and their errors.
 #[inline(always)]
-fn keep_better((best, least): (&mut Lanes, &mut Lanes), (values, errors): (&Lanes, &Lanes)) {
+fn keep_better(
+    (best, least): (&mut TargetLanes, &mut TargetLanes),
+    (values, errors): (&TargetLanes, &TargetLanes),
+) {
     *best = from_fn(|lane| if errors[lane] < least[lane] { values[lane] } else { best[lane] });
     keep_lesser(least, errors);
 }

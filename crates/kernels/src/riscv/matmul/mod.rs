@@ -23,23 +23,23 @@ use super::Rvv;
 use crate::simd::Line;
 use crate::{InputFormat, MatmulScratch, Product};
 use one_token::OneToken;
-use source::{Source, with_source};
-use tiles::Tile;
+use source::{RvvFormat, with_rvv_format};
+use tiles::RvvTile;
 use vmadot::{Squares, Vmadot};
-use widening::Widening;
+use widening::RvvWidening;
 
 /// Its size is the same at any vector length.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, KnownLayout)]
 pub struct RvvScratch {
-    tile: Tile,
+    tile: RvvTile,
     squares: Squares,
     /// A task's sums, in the order that suits the unit.
     sums: [Line; tiles::SUM_LINES],
 }
 
 pub fn input_format(weights: TensorType, many_tokens: bool) -> InputFormat {
-    with_source!(weights, S =>
+    with_rvv_format!(weights, S =>
         quantized: InputFormat::Rvv(InputLayout::new(S::ARITHMETIC, many_tokens)),
         float: InputFormat::Floats,
         other: InputFormat::Floats)
@@ -50,14 +50,14 @@ pub fn multiply(rvv: Rvv, product: &Product, sums: &mut [Line], scratch: &mut Ma
     assert!(product.panels.end <= product.matrix.panels());
     assert_eq!(sums.len(), product.panels.len() * product.inputs.tokens.len());
     if !sums.is_empty() {
-        with_source!(product.matrix.ty, S =>
+        with_rvv_format!(product.matrix.ty, S =>
             quantized: multiply_quantized::<S>(rvv, product, sums, scratch),
             float: floats::multiply::<S>(rvv, product, sums, scratch),
             other: unreachable!("the loader refuses other types"))
     }
 }
 
-fn multiply_quantized<S: Source>(
+fn multiply_quantized<S: RvvFormat>(
     rvv: Rvv,
     product: &Product,
     sums: &mut [Line],
@@ -68,7 +68,7 @@ fn multiply_quantized<S: Source>(
     }
     assert_eq!(product.inputs.format, InputFormat::Rvv(S::MANY_TOKENS));
     let plan = match rvv.unit_of_this_thread() {
-        None => &Widening::<S>::PLAN,
+        None => &RvvWidening::<S>::PLAN,
         Some(MatrixUnit::Ime1) => &Vmadot::<S, 4, false>::PLAN,
         Some(MatrixUnit::Ime2) => &Vmadot::<S, 8, true>::PLAN,
     };

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use zerocopy::IntoBytes;
 
 use super::inputs::TokenRows;
-use super::source::{Planes, Source, over_planes};
+use super::source::{Planes, RvvFormat, over_planes};
 use super::tiles::TILE_COLUMNS;
 use crate::formats::Format;
 use crate::matmul::pieces;
@@ -18,7 +18,7 @@ const MOST_GROUP_VALUES: usize = 32;
 
 pub struct OneToken<S>(PhantomData<S>);
 
-impl<S: Source> OneToken<S> {
+impl<S: RvvFormat> OneToken<S> {
     pub fn multiply(rvv: Rvv, product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
         let Product { matrix, ref panels, inputs } = *product;
         let staging = scratch.staging.as_mut_bytes();

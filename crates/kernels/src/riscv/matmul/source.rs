@@ -11,19 +11,19 @@ use crate::formats::grid::Grid;
 use crate::formats::{FP4_CODES, Format, IQ4_VALUES, PLANES, WORD_PLANES};
 use crate::matmul::Blocks;
 
-/// Evaluates `quantized` with `S` naming a [`Source`], or `float` with it naming a float format.
-macro_rules! with_source {
+/// Evaluates `quantized` with `S` naming a [`RvvFormat`], or `float` with it naming a float format.
+macro_rules! with_rvv_format {
     ($ty:expr, $S:ident => quantized: $quantized:expr, float: $float:expr, other: $other:expr) => {
         $crate::formats::with_format!($ty, F, TYPE =>
             quantized: { type $S = source::Plain<F, { TYPE as u32 }>; $quantized },
-            grid: { type $S = source::Points<F, { TYPE as u32 }>; $quantized },
+            grid: { type $S = source::GridPoints<F, { TYPE as u32 }>; $quantized },
             float: { #[allow(dead_code)] type $S = F; $float },
             other: $other)
     };
 }
-pub(super) use with_source;
+pub(super) use with_rvv_format;
 
-pub trait Source: 'static {
+pub trait RvvFormat: 'static {
     type Format: Format;
     /// The number of the [`TensorType`].
     const TYPE: u32;
@@ -45,7 +45,7 @@ pub trait Source: 'static {
 /// A format whose codes lie in its blocks.
 pub struct Plain<F, const TYPE: u32>(PhantomData<F>);
 
-impl<F: Format, const TYPE: u32> Source for Plain<F, TYPE> {
+impl<F: Format, const TYPE: u32> RvvFormat for Plain<F, TYPE> {
     type Format = F;
     const TYPE: u32 = TYPE;
     const TABLE: [i64; 2] =
@@ -53,9 +53,9 @@ impl<F: Format, const TYPE: u32> Source for Plain<F, TYPE> {
 }
 
 /// A format whose blocks have the indices of a codebook's points.
-pub struct Points<G, const TYPE: u32>(PhantomData<G>);
+pub struct GridPoints<G, const TYPE: u32>(PhantomData<G>);
 
-impl<G: Grid, const TYPE: u32> Source for Points<G, TYPE> {
+impl<G: Grid, const TYPE: u32> RvvFormat for GridPoints<G, TYPE> {
     type Format = G;
     const TYPE: u32 = TYPE;
     const TABLE: [i64; 2] = if let Some(codes) = G::CODES { transmute!(codes) } else { [0; 2] };
@@ -69,7 +69,7 @@ pub struct Planes<'a, S> {
     source: PhantomData<S>,
 }
 
-impl<'a, S: Source> Planes<'a, S> {
+impl<'a, S: RvvFormat> Planes<'a, S> {
     #[inline(always)]
     pub fn new(blocks: Blocks<'a>) -> Self {
         let (planes, count) = (blocks.planes(), blocks.len());

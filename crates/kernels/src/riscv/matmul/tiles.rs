@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::arithmetic::Arithmetic;
 use super::inputs::TokenRows;
-use super::source::{Planes, Source, over_planes};
+use super::source::{Planes, RvvFormat, over_planes};
 use super::vmadot::Squares;
 use crate::formats::{BlockLayout, Format};
 use crate::matmul::{Blocks, pieces};
@@ -27,7 +27,7 @@ const ROW_BYTES: [usize; 3] = [TILE_COLUMNS, 4 * ROW_VALUES, 2 * ROW_VALUES];
 /// Unpacked weights, as `asm/unpack.s` describes them.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, KnownLayout)]
-pub struct Tile {
+pub struct RvvTile {
     pub codes: [Line; TILE_PANELS * ROW_BYTES[0] / 4],
     /// As `[block][scale, minimum's scale][row]`.
     pub scales: [Line; TILE_PANELS * ROW_BYTES[1] / 4],
@@ -35,10 +35,10 @@ pub struct Tile {
     pub groups: [Line; TILE_PANELS * ROW_BYTES[2] / 4],
 }
 
-impl Tile {
+impl RvvTile {
     /// Unpacks a panel's blocks for a tile of `SPAN` rows. `SIDE` is that of `asm/unpack.s`.
     #[inline(never)]
-    pub fn unpack<S: Source, const SPAN: usize, const SIDE: usize, const LONG: bool, const ZVFH: bool>(
+    pub fn unpack<S: RvvFormat, const SPAN: usize, const SIDE: usize, const LONG: bool, const ZVFH: bool>(
         &mut self,
         rvv: Rvv,
         blocks: Blocks,
@@ -77,8 +77,8 @@ impl Tile {
 }
 
 /// What a few tokens' sums with a tile's panels are added from.
-pub struct Job<'a> {
-    pub tile: &'a Tile,
+pub struct TileJob<'a> {
+    pub tile: &'a RvvTile,
     pub squares: &'a Squares,
     pub rows: TokenRows<'a>,
     pub first_token: usize,
@@ -88,7 +88,7 @@ pub struct Job<'a> {
 }
 
 /// How one unit multiplies one format. The loops around it are the same for all, and are compiled once.
-pub struct Plan {
+pub struct UnitPlan {
     pub layout: BlockLayout,
     /// Blocks of the inputs for each of the layout.
     pub pieces: usize,
@@ -101,14 +101,20 @@ pub struct Plan {
     /// Readies some blocks of all tokens.
     pub gather: fn(&mut Squares, TokenRows, Range<usize>),
     /// Writes one panel of a tile.
-    pub unpack: fn(Rvv, Blocks, &mut Tile, &mut Squares, usize),
-    pub multiply: fn(Rvv, &Job, &mut [Line]),
+    pub unpack: fn(Rvv, Blocks, &mut RvvTile, &mut Squares, usize),
+    pub multiply: fn(Rvv, &TileJob, &mut [Line]),
     /// Of those sums, one panel's for one token.
     pub read: fn(&[Line], usize, usize) -> Line,
 }
 
 #[inline(never)]
-pub fn multiply(rvv: Rvv, plan: &Plan, product: &Product, sums: &mut [Line], scratch: &mut MatmulScratch) {
+pub fn multiply(
+    rvv: Rvv,
+    plan: &UnitPlan,
+    product: &Product,
+    sums: &mut [Line],
+    scratch: &mut MatmulScratch,
+) {
     let all_rows = TokenRows::new(product.inputs, product.matrix.cols);
     let (all_tokens, job_lines) = (all_rows.tokens.len(), plan.tokens * plan.panels);
     for tokens in pieces(0..all_tokens, TOKENS_AT_ONCE) {
@@ -132,7 +138,7 @@ pub fn multiply(rvv: Rvv, plan: &Plan, product: &Product, sums: &mut [Line], scr
 /// Leaves the sums in the scratch, `strip_lines` for each strip of panels that share their tiles.
 fn add_up(
     rvv: Rvv,
-    plan: &Plan,
+    plan: &UnitPlan,
     product: &Product,
     rows: TokenRows,
     strip_lines: usize,
@@ -163,7 +169,7 @@ fn add_up(
                 }
                 let share = upcoming[0].lines().div_ceil(strip_lines / job_lines);
                 let (blocks, slab) = (of_inputs(&range), of_inputs(&slab));
-                let mut job = Job { tile, squares, rows, first_token: 0, blocks, slab };
+                let mut job = TileJob { tile, squares, rows, first_token: 0, blocks, slab };
                 for sums in sums.chunks_exact_mut(job_lines) {
                     upcoming[..plan.panels].iter_mut().for_each(|blocks| blocks.prefetch_some(rvv, share));
                     (plan.multiply)(rvv, &job, sums);

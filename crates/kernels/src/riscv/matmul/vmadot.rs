@@ -10,8 +10,8 @@ use std::ops::Range;
 use zerocopy::{FromBytes, IntoBytes, KnownLayout, transmute, transmute_mut, transmute_ref};
 
 use super::inputs::TokenRows;
-use super::source::Source;
-use super::tiles::{Job, Plan, SLAB_BYTES, TILE_COLUMNS, TOKENS_AT_ONCE, Tile};
+use super::source::RvvFormat;
+use super::tiles::{RvvTile, SLAB_BYTES, TILE_COLUMNS, TOKENS_AT_ONCE, TileJob, UnitPlan};
 use crate::formats::Format;
 use crate::matmul::Blocks;
 use crate::riscv::Rvv;
@@ -31,9 +31,9 @@ pub struct Squares {
 }
 
 /// What is left of a stream that is being written.
-struct Stream<'a, const SIDE: usize>(&'a mut [u64]);
+struct SquareStream<'a, const SIDE: usize>(&'a mut [u64]);
 
-impl<'a, const SIDE: usize> Stream<'a, SIDE> {
+impl<'a, const SIDE: usize> SquareStream<'a, SIDE> {
     /// `count` times `SIDE` rows of `words` each.
     #[inline(always)]
     fn rows(&mut self, count: usize, words: usize) -> impl Iterator<Item = &'a mut [u64]> + use<'a, SIDE> {
@@ -57,7 +57,7 @@ impl<'a, const SIDE: usize> Stream<'a, SIDE> {
 
 pub struct Vmadot<S, const SIDE: usize, const LONG: bool>(PhantomData<S>);
 
-impl<S: Source, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
+impl<S: RvvFormat, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
     const GROUPS: usize = S::ARITHMETIC.groups();
     const MINS: bool = S::ARITHMETIC.mins;
     /// What one block takes in each stream, for one token and for a panel.
@@ -68,11 +68,11 @@ impl<S: Source, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
     /// With groups the sums go through memory after each block, so a longer tile would only fill the cache.
     const COLUMNS: usize = if Self::GROUPS > 0 { S::ARITHMETIC.block } else { TILE_COLUMNS };
 
-    pub const PLAN: Plan = {
+    pub const PLAN: UnitPlan = {
         let blocks = Self::COLUMNS / S::ARITHMETIC.block;
         assert!(blocks * Self::SCALE_BYTES <= SCALE_BYTES);
         assert!(blocks * Self::INPUT_BYTES * TOKENS_AT_ONCE <= TOKEN_BYTES);
-        Plan {
+        UnitPlan {
             layout: S::Format::LAYOUT,
             pieces: S::Format::PIECES,
             panels: 1,
@@ -87,7 +87,7 @@ impl<S: Source, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
     };
 
     fn gather(squares: &mut Squares, rows: TokenRows, blocks: Range<usize>) {
-        let mut stream = Stream::<SIDE>(transmute_mut!(&mut squares.tokens[..]));
+        let mut stream = SquareStream::<SIDE>(transmute_mut!(&mut squares.tokens[..]));
         let (words, trailer, step_words) =
             (S::MANY_TOKENS.bytes() / 8, S::MANY_TOKENS.trailer() / 8, SIDE / 4);
         for first in (0..rows.tokens.len()).step_by(SIDE) {
@@ -114,12 +114,12 @@ impl<S: Source, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
         }
     }
 
-    fn unpack(rvv: Rvv, blocks: Blocks, tile: &mut Tile, squares: &mut Squares, _panel: usize) {
+    fn unpack(rvv: Rvv, blocks: Blocks, tile: &mut RvvTile, squares: &mut Squares, _panel: usize) {
         match rvv.zvfh {
             true => tile.unpack::<S, LANES, SIDE, LONG, true>(rvv, blocks, 0),
             false => tile.unpack::<S, LANES, SIDE, LONG, false>(rvv, blocks, 0),
         }
-        let mut stream = Stream::<SIDE>(transmute_mut!(&mut squares.scales[..]));
+        let mut stream = SquareStream::<SIDE>(transmute_mut!(&mut squares.scales[..]));
         let scales: &[[[u64; 8]; 2]] = transmute_ref!(tile.scales.as_chunks::<2>().0);
         let values: &[[u64; 4]] = transmute_ref!(&tile.groups[..]);
         for (block, [scale, min_scale]) in scales[..blocks.len() * S::Format::PIECES].iter().enumerate() {
@@ -136,8 +136,8 @@ impl<S: Source, const SIDE: usize, const LONG: bool> Vmadot<S, SIDE, LONG> {
         }
     }
 
-    fn multiply(rvv: Rvv, job: &Job, sums: &mut [Line]) {
-        let Job { tile, squares, ref blocks, ref slab, .. } = *job;
+    fn multiply(rvv: Rvv, job: &TileJob, sums: &mut [Line]) {
+        let TileJob { tile, squares, ref blocks, ref slab, .. } = *job;
         let first = job.first_token * slab.len() + SIDE * (blocks.start - slab.start);
         let tokens = &squares.tokens.as_bytes()[first * Self::INPUT_BYTES..]
             [..SIDE * blocks.len() * Self::INPUT_BYTES];

@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 
 use zerocopy::IntoBytes;
 
-use super::source::Source;
-use super::tiles::{Job, Plan, TILE_COLUMNS, Tile};
+use super::source::RvvFormat;
+use super::tiles::{RvvTile, TILE_COLUMNS, TileJob, UnitPlan};
 use crate::formats::Format;
 use crate::matmul::Blocks;
 use crate::riscv::Rvv;
@@ -16,10 +16,10 @@ const SPAN: usize = TILE_PANELS * LANES;
 
 const _: () = assert!(SPAN == 32, "asm/widening.s is written for 32 rows");
 
-pub struct Widening<S>(PhantomData<S>);
+pub struct RvvWidening<S>(PhantomData<S>);
 
-impl<S: Source> Widening<S> {
-    pub const PLAN: Plan = Plan {
+impl<S: RvvFormat> RvvWidening<S> {
+    pub const PLAN: UnitPlan = UnitPlan {
         layout: S::Format::LAYOUT,
         pieces: S::Format::PIECES,
         panels: TILE_PANELS,
@@ -35,12 +35,17 @@ impl<S: Source> Widening<S> {
         read: |sums, panel, token| sums[token * TILE_PANELS + panel],
     };
 
-    fn unpack<const LONG: bool, const ZVFH: bool>(rvv: Rvv, blocks: Blocks, tile: &mut Tile, panel: usize) {
+    fn unpack<const LONG: bool, const ZVFH: bool>(
+        rvv: Rvv,
+        blocks: Blocks,
+        tile: &mut RvvTile,
+        panel: usize,
+    ) {
         tile.unpack::<S, SPAN, 0, LONG, ZVFH>(rvv, blocks, panel);
     }
 
-    fn multiply<const LONG: bool>(rvv: Rvv, job: &Job, sums: &mut [Line]) {
-        let Job { tile, ref blocks, .. } = *job;
+    fn multiply<const LONG: bool>(rvv: Rvv, job: &TileJob, sums: &mut [Line]) {
+        let TileJob { tile, ref blocks, .. } = *job;
         let words = S::MANY_TOKENS.bytes() / 8;
         let input =
             |token| job.rows.row(job.first_token + token)[blocks.start * words..blocks.end * words].as_ptr();
