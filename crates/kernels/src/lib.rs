@@ -5,19 +5,6 @@
 // Register tiles are small arrays, and their loops read best with indices.
 #![allow(clippy::needless_range_loop)]
 
-/// Defines `Simd` methods whose bodies are intrinsics of the implementing instruction set.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! intrinsics {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $type),*) $(-> $result)? {
-            // SAFETY: `self` exists only on a CPU with these instructions. Each load and store is an unaligned
-            // one that stays inside the array whose reference it was given.
-            unsafe { $body }
-        }
-    )*};
-}
-
 mod activation;
 #[cfg(target_arch = "aarch64")]
 mod arm;

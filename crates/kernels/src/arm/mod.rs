@@ -1,5 +1,17 @@
 //! The AArch64 instruction sets. They share their vector operations and differ in how they multiply bytes.
 
+/// Defines `Simd` methods whose bodies are intrinsics of the implementing instruction set.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: `self` exists only on a CPU with these instructions. Each load and store is an unaligned
+            // one that stays inside the array whose reference it was given.
+            unsafe { $body }
+        }
+    )*};
+}
+
 mod dotprod;
 mod i8mm;
 mod neon;

@@ -115,6 +115,24 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
 }
 
 impl<const VNNI: bool> Ymm<VNNI> {
+    /// An intrinsic is inlined only into a function with its features. Without this one, that would be the whole
+    /// kernel, where each use is optimised anew.
+    #[inline(always)]
+    fn operation<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline]
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn avx2<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[inline]
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { if const { VNNI } { vnni(body) } else { avx2(body) } }
+    }
+
     intrinsics! {
         fn dot_bytes(sums: YmmPair, unsigned: YmmPair, signed: YmmPair) -> YmmPair {
             if VNNI {
@@ -151,7 +169,7 @@ impl<const VNNI: bool> Simd for Ymm<VNNI> {
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
-        unsafe { if VNNI { with_vnni(kernel) } else { with_avx2(kernel) } }
+        unsafe { if const { VNNI } { with_vnni(kernel) } else { with_avx2(kernel) } }
     }
 
     #[inline(always)]

@@ -64,6 +64,18 @@ dot_product!(add_byte_products, "vpdpbusd");
 dot_product!(add_half_products, "vpdpwssd");
 
 impl Avx512 {
+    /// As with AVX2, this saves build time.
+    #[inline(always)]
+    fn operation<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn avx512<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { avx512(body) }
+    }
+
     intrinsics! {
         fn dot_bytes(sums: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
             add_byte_products(sums, unsigned, signed)

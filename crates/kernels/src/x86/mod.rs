@@ -1,5 +1,17 @@
 //! The x86-64 instruction sets.
 
+/// Defines `Simd` methods whose bodies are intrinsics of the implementing instruction set.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: `self` exists only on a CPU with these instructions. Each load and store is an unaligned
+            // one that stays inside the array whose reference it was given.
+            self.operation(#[inline(always)] move || unsafe { $body })
+        }
+    )*};
+}
+
 mod avx2;
 #[cfg(feature = "vnni")]
 mod avx512;
