@@ -105,9 +105,10 @@ fn one_token<S: Simd, F: WeightForm<S>>(simd: S, product: &Product, sums: &mut [
             let blocks = matrix.blocks(simd, F::LAYOUT, panel, range.clone(), staging);
             let mut input = &input[range.start * F::PIECES * F::ONE_INPUT_BYTES..];
             for index in 0..blocks.len() {
+                // First, so that its checks move out of the loop.
+                let block = blocks.get(simd, F::LAYOUT, index);
                 let block_input;
                 (block_input, input) = input.split_at(F::PIECES * F::ONE_INPUT_BYTES);
-                let block = blocks.get(simd, F::LAYOUT, index);
                 unroll!(if S::UNROLLED, piece in 0..F::PIECES, {
                     let piece_input = &block_input[piece * F::ONE_INPUT_BYTES..][..F::ONE_INPUT_BYTES];
                     F::multiply_one(block.piece(piece), piece_input, &mut sum);
