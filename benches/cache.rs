@@ -32,7 +32,13 @@ fn memory(tokens: i32, second_layer: LayerMemory) -> Result<Memory> {
     shape.layers.push(second_layer);
     shape.n_swa = matches!(second_layer.kv, Some((CacheId::Swa, _))).then_some(UBATCH);
     let capacity = Capacity { cells: 2 * tokens as usize, sequences: 2, unified: false };
-    let settings = MemorySettings { capacity, types: CacheTypes::EXACT, n_ubatch: UBATCH, swa_full: false };
+    let settings = MemorySettings {
+        capacity,
+        types: CacheTypes::EXACT,
+        n_ubatch: UBATCH,
+        swa_full: false,
+        long_rope: None,
+    };
     Memory::new(MemoryLayout::new(&shape, settings)?, &|shape, n_cells| host().kv_store(shape, n_cells))
 }
 

@@ -10,13 +10,13 @@ use fancy_regex::Regex;
 const LAYERS: &[&[&str]] = &[
     &["capi"],
     &["context", "sampling", "grammar", "chat", "quantize", "self_check"],
-    &["backend"],
     &["model"],
+    &["backend"],
     &["program"],
     &["memory"],
     &["adapter"],
-    &["kernels"],
     &["vocab", "source"],
+    &["kernels"],
     &["quant"],
     &["os"],
     &["error", "log"],
@@ -25,9 +25,7 @@ const LAYERS: &[&[&str]] = &[
 /// These point down, but would tie a model to what runs it.
 const ACROSS_THE_SEAM: &[(&str, &[&str])] = &[
     ("context", &["kernels", "backend::cpu"]),
-    ("model", &["kernels"]),
-    ("program", &["kernels"]),
-    ("memory", &["kernels"]),
+    ("model", &["kernels", "backend::cpu"]),
 ];
 
 /// Imports that break the rules and are yet to go.

@@ -78,6 +78,10 @@ impl Batch {
         self.rows.clear();
     }
 
+    pub fn sequences(&self) -> SequenceSet {
+        self.entries.iter().fold(SequenceSet::default(), |all, entry| all.union(entry.sequences))
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

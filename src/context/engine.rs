@@ -6,14 +6,17 @@ use super::batch::{Batch, Limits};
 use super::check::Checker;
 use super::options::{Mode, Sizes};
 use super::outputs::{Outputs, Wanted};
-use super::plan::{PlanTarget, StepPlan};
+use super::plan::{PlanTarget, StepPlan, short_sequences};
 use super::pooling::Pooled;
 use super::runner::Runner;
 use super::split::Splitter;
 use super::ubatch::{UbatchBuilder, UbatchJob};
 use crate::error::{ErrorKind, Result};
-use crate::memory::{CacheTypes, Capacity, Memory, MemoryLayout, MemorySettings, SequenceSet, Step, Stores};
-use crate::model::{Model, Pooling, RopeOverrides};
+use crate::memory::{
+    CacheId, CacheTypes, Capacity, Memory, MemoryLayout, MemorySettings, SequenceSet, Step, Stores,
+};
+use crate::model::{Model, Pooling};
+use crate::program::Rope;
 use crate::source::Kept;
 
 /// The part of a context that computes. A model loaded without its weights gets none.
@@ -49,8 +52,7 @@ enum Afterwards {
 }
 
 impl Engine {
-    pub fn new(model: &Arc<Model>, rope: &RopeOverrides, sizes: Sizes) -> Result<Self> {
-        let rope = model.lowered()?.rope.resolve(rope, sizes.capacity.cells_per_sequence());
+    pub fn new(model: &Arc<Model>, rope: Rope, sizes: Sizes) -> Result<Self> {
         Ok(Self {
             model: Arc::clone(model),
             sizes,
@@ -84,7 +86,12 @@ impl Engine {
     }
 
     fn extend(&mut self, request: &mut Request, memory: &Memory, stores: &mut Stores) -> Result<()> {
-        self.make_plan(memory, |plan, target| plan.for_batch(request.batch, request.mode.causal, target))?;
+        let (batch, mut short) = (request.batch, SequenceSet::default());
+        if let Some(longest) = memory.layout().long_rope {
+            short = short_sequences(batch, longest, memory.ledger().cells());
+            memory.mark_stale(stores, batch.sequences(), short, batch.entries().len())?;
+        }
+        self.make_plan(memory, |plan, target| plan.for_batch(batch, request.mode.causal, short, target))?;
         self.settle_shifts(memory, stores)?;
         self.compute(request.batch, request.mode, request.mode.embeddings, |engine| {
             engine.run_plan(request, memory, stores, Afterwards::Keep)
@@ -96,7 +103,9 @@ impl Engine {
         request.mode.causal = false;
         self.checker.check(request.batch, &request.limits, None)?;
         let memory = self.scratch_memory(request.batch.entries().len())?;
-        self.make_plan(&memory, |plan, target| plan.for_batch(request.batch, false, target))?;
+        self.make_plan(&memory, |plan, target| {
+            plan.for_batch(request.batch, false, SequenceSet::default(), target)
+        })?;
         self.compute(request.batch, request.mode, every_entry, |engine| {
             engine.run_plan(&mut request, &memory, &mut *memory.claim()?, Afterwards::Forget)
         })
@@ -133,7 +142,16 @@ impl Engine {
         for (cache, store) in stores.iter_mut() {
             let shifts = memory.ledger().cells().shifts(cache)?;
             if !shifts.is_empty() {
-                self.runner.shift(cache, store, &shifts)?;
+                // Without LongRoPE, a sequence is shifted when it has filled its context.
+                let length = |place| {
+                    let factors =
+                        (cache == CacheId::Full).then(|| memory.ledger().cells().get(place).factors);
+                    memory
+                        .layout()
+                        .rope_length(factors.unwrap_or_default())
+                        .unwrap_or(self.sizes.capacity.cells_per_sequence())
+                };
+                self.runner.shift(cache, store, &shifts, length)?;
             }
             memory.ledger().forget_shifts(cache);
         }
@@ -156,7 +174,7 @@ impl Engine {
         let result = self.outputs.prepare(outputs, wanted).and_then(|()| run(self)).and_then(|()| {
             self.outputs.put_in_order();
             match pools {
-                true => self.pooled.pool(batch.entries(), self.outputs.states(), &mode, &mut self.runner),
+                true => self.pooled.pool(batch, self.outputs.states(), &mode, &mut self.runner),
                 false => Ok(()),
             }
         });
@@ -209,8 +227,13 @@ impl Engine {
             return Ok(Arc::clone(memory));
         }
         let capacity = Capacity { cells: tokens.next_power_of_two(), unified: true, ..self.sizes.capacity };
-        let settings =
-            MemorySettings { capacity, types: CacheTypes::EXACT, n_ubatch: tokens, swa_full: true };
+        let settings = MemorySettings {
+            capacity,
+            types: CacheTypes::EXACT,
+            n_ubatch: tokens,
+            swa_full: true,
+            long_rope: None,
+        };
         let mut layout = MemoryLayout::new(&self.model.config.memory, settings)?;
         layout.checkpoints = 0;
         self.scratch = None;

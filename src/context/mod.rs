@@ -73,9 +73,10 @@ impl Context {
     pub fn new(model: Arc<Model>, options: &Options) -> Result<Self> {
         let mode = Mode::resolve(options, &model.config);
         let sizes = Sizes::resolve(options, model.config.n_ctx_train, mode.causal)?;
+        let rope = model.rope(&options.rope, sizes.capacity.cells_per_sequence());
         let has_memory = model.config.is_decoder && !mode.takes_whole_texts(&model.config);
-        let layout =
-            has_memory.then(|| MemoryLayout::new(&model.config.memory, options.memory_settings(sizes)));
+        let layout = has_memory
+            .then(|| MemoryLayout::new(&model.config.memory, options.memory_settings(sizes, rope.long_rope)));
         let layout = layout.transpose()?;
         let memory = layout.clone().map(|mut layout| {
             if !model.has_weights() {
@@ -84,7 +85,7 @@ impl Context {
             }
             engine::new_memory(&model, layout).map(Arc::new)
         });
-        let engine = || Engine::new(&model, &options.rope, sizes).map(Lendable::new);
+        let engine = || Engine::new(&model, rope, sizes).map(Lendable::new);
         let (rules, perf) = Default::default();
         let context = Self {
             sizes,

@@ -33,9 +33,15 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn memory_settings(&self, sizes: Sizes) -> MemorySettings {
+    pub(super) fn memory_settings(&self, sizes: Sizes, long_rope: Option<usize>) -> MemorySettings {
         let types = CacheTypes { key: self.type_k, value: self.type_v, rotate: self.rotate_cache };
-        MemorySettings { capacity: sizes.capacity, types, n_ubatch: sizes.n_ubatch, swa_full: self.swa_full }
+        MemorySettings {
+            capacity: sizes.capacity,
+            types,
+            n_ubatch: sizes.n_ubatch,
+            swa_full: self.swa_full,
+            long_rope,
+        }
     }
 
     /// The length that the model now counts as trained on, if these options stretch it by another YaRN factor.

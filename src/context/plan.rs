@@ -1,13 +1,14 @@
 //! Lists what a call has to compute: the tokens of its batch, and before them those that the memory has lost track of.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::batch::{Batch, Entry};
 use crate::adapter::Adapters;
 use crate::error::{Error, Result};
 use crate::memory::{
-    CHECKPOINT_SPACING, Content, Ledger, MAX_SEQUENCES, MemoryLayout, PositionAxes, SequenceSet, Sight,
-    SnapshotRole, Step, StepOrigin, Token, text_position,
+    CHECKPOINT_SPACING, Cells, Content, Ledger, MAX_SEQUENCES, MemoryLayout, PositionAxes, RopeFactors,
+    SequenceSet, Sight, SnapshotRole, Step, StepOrigin, Token, text_position,
 };
 use crate::os::memory::claim;
 
@@ -59,17 +60,33 @@ pub struct PlanTarget<'a> {
 }
 
 impl StepPlan {
-    /// For a batch that has been checked.
-    pub fn for_batch(&mut self, batch: &Batch, causal: bool, target: PlanTarget) -> Result<()> {
+    /// For a batch that has been checked. `short` are the sequences with LongRoPE's short factors.
+    pub fn for_batch(
+        &mut self,
+        batch: &Batch,
+        causal: bool,
+        short: SequenceSet,
+        target: PlanTarget,
+    ) -> Result<()> {
         let entries = batch.entries();
         self.clear();
-        let sequences = self.count(entries);
+        let sequences = batch.sequences();
+        self.count(sequences, entries);
         for sequence in sequences.iter() {
             let listed = self.steps.len();
             self.add_backlog(sequence, entries[self.shares[sequence].first_entry].position[0], target)?;
+            if target.layout.long_rope.is_some() {
+                let (cells, factors) = (target.ledger.cells(), RopeFactors::of(sequence, short));
+                self.add_replay(
+                    sequence,
+                    cells.first_without(sequence, factors)..cells.sequence(sequence).len(),
+                    target,
+                )?;
+            }
             self.shares[sequence].has_backlog = self.steps.len() > listed;
         }
         self.add_batch(batch, causal, target)?;
+        self.steps.iter_mut().for_each(|step| step.token.factors = RopeFactors::of(step.sequence(), short));
 
         // A recurrent layer takes each sequence's tokens in one run.
         if target.layout.recurrent.is_some() && entries.iter().all(|entry| entry.sequences.len() == 1) {
@@ -108,9 +125,7 @@ impl StepPlan {
         self.rebuilt.clear();
     }
 
-    /// Returns the sequences of the batch.
-    fn count(&mut self, entries: &[Entry]) -> SequenceSet {
-        let sequences = entries.iter().fold(SequenceSet::default(), |all, entry| all.union(entry.sequences));
+    fn count(&mut self, sequences: SequenceSet, entries: &[Entry]) {
         self.shares.resize(MAX_SEQUENCES, Share::default());
         sequences.iter().for_each(|sequence| self.shares[sequence] = Share::default());
         for (index, entry) in entries.iter().enumerate() {
@@ -121,18 +136,22 @@ impl StepPlan {
                 share.tokens += 1;
             }
         }
-        sequences
     }
 
     fn add_backlog(&mut self, sequence: usize, next: i32, target: PlanTarget) -> Result<()> {
-        let (cells, backlog) = (target.ledger.cells(), target.ledger.backlog(sequence, next)?);
-        self.reserve(backlog.tokens.len())?;
+        let backlog = target.ledger.backlog(sequence, next)?;
         if backlog.rebuilds_window {
             self.rebuilt.push((sequence, backlog.tokens.start));
         }
-        let fork = (backlog.tokens.len() > 2 * CHECKPOINT_SPACING).then(|| backlog.tokens.end - MARGIN);
+        self.add_replay(sequence, backlog.tokens, target)
+    }
+
+    fn add_replay(&mut self, sequence: usize, tokens: Range<usize>, target: PlanTarget) -> Result<()> {
+        self.reserve(tokens.len())?;
+        let (cells, fork) =
+            (target.ledger.cells(), (tokens.len() > 2 * CHECKPOINT_SPACING).then(|| tokens.end - MARGIN));
         let (list, owners, mut block_end) = (cells.sequence(sequence), SequenceSet::of(sequence), 0);
-        for index in backlog.tokens {
+        for index in tokens {
             let token = cells.get(list[index]);
             if token.sight != Sight::Causal && block_end <= index {
                 let rest =
@@ -173,6 +192,7 @@ impl StepPlan {
                     (false, true) => Sight::StartOfBlock,
                     (false, false) => Sight::InBlock,
                 },
+                factors: RopeFactors::default(),
                 adapters: layout.replays().then(|| Arc::clone(adapters)),
             };
             let share = self.shares[entry.first_sequence()];
@@ -188,5 +208,21 @@ impl StepPlan {
     fn reserve(&mut self, steps: usize) -> Result<()> {
         let failure = |_| Error::out_of_memory(steps.saturating_mul(size_of::<Step>()), "the batch");
         self.steps.try_reserve(steps).map_err(failure)
+    }
+}
+
+/// The sequences of a batch that stay within `longest` positions. Those that share a token go together.
+pub fn short_sequences(batch: &Batch, longest: usize, cells: &Cells) -> SequenceSet {
+    let mut long: SequenceSet =
+        batch.sequences().iter().filter(|&sequence| !cells.may_be_short(sequence)).collect();
+    loop {
+        let grown = batch.entries().iter().fold(long, |long, entry| {
+            let is_long =
+                entry.position[0] as usize >= longest || !long.intersection(entry.sequences).is_empty();
+            if is_long { long.union(entry.sequences) } else { long }
+        });
+        if std::mem::replace(&mut long, grown) == grown {
+            return batch.sequences().iter().filter(|&sequence| !long.contains(sequence)).collect();
+        }
     }
 }

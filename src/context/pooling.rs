@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::batch::Entry;
+use super::batch::{Batch, Entry};
 use super::options::Mode;
 use super::outputs::OutputTable;
 use super::runner::Runner;
@@ -40,12 +40,12 @@ impl Pooled {
     /// `states` has a row for each entry.
     pub fn pool(
         &mut self,
-        entries: &[Entry],
+        batch: &Batch,
         states: &OutputTable,
         mode: &Mode,
         runner: &mut Runner,
     ) -> Result<()> {
-        let sequences = entries.iter().fold(SequenceSet::default(), |all, entry| all.union(entry.sequences));
+        let (entries, sequences) = (batch.entries(), batch.sequences());
         let ranks = mode.pooling == Pooling::Rank;
         self.vectors.reset(sequences.len())?;
         self.scores.reset(if ranks { sequences.len() } else { 0 })?;

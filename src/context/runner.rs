@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::adapter::Adapters;
-use crate::backend::{Executor, Input, OutputRows, Ubatch};
+use crate::backend::{Executor, Input, OutputRows, Surroundings, Ubatch};
 use crate::error::Result;
 use crate::memory::{CacheId, KvStore, Position, Views, text_position};
 use crate::model::{Model, Programs};
@@ -27,12 +27,23 @@ impl Runner {
         Self { adapters: Arc::default(), model, rope, executor, n_threads: 1 }
     }
 
-    /// Moves the keys in some cells by a number of positions each.
-    pub fn shift(&mut self, cache: CacheId, store: &mut dyn KvStore, shifts: &[(u32, i32)]) -> Result<()> {
+    /// Moves the keys in some cells by a number of positions each. `length` gives that of a cell's sequence.
+    pub fn shift(
+        &mut self,
+        cache: CacheId,
+        store: &mut dyn KvStore,
+        shifts: &[(u32, i32)],
+        length: impl Fn(u32) -> usize,
+    ) -> Result<()> {
         shifts.chunks(SHIFTED_CELLS).try_for_each(|shifts| {
             let (cells, distances): (Vec<_>, Vec<_>) =
                 shifts.iter().map(|&(cell, by)| (cell, text_position(by))).unzip();
+            let surroundings: Vec<_> = cells
+                .iter()
+                .map(|&cell| Surroundings { length: length(cell), is_second_text: false })
+                .collect();
             let ubatch = Ubatch {
+                surroundings: &surroundings,
                 n_threads: self.n_threads,
                 memory: Views::of_cells(cache, store, &cells),
                 ..bare(&distances, &self.rope, &self.adapters)

@@ -30,12 +30,12 @@ struct Later {
 
 impl Splitter {
     /// With `in_runs`, a ubatch has each sequence's tokens in one run.
-    pub fn split(&mut self, steps: &[Step], pass_len: usize, in_runs: bool) -> Result<()> {
+    pub fn split(&mut self, steps: &[Step], n_ubatch: usize, in_runs: bool) -> Result<()> {
         self.find_reach(steps)?;
         self.ubatches.clear();
         let mut start = 0;
         while start < steps.len() {
-            let end = self.end_of_pass(steps, start, pass_len, in_runs).ok_or_else(|| {
+            let end = self.end_of_ubatch(steps, start, n_ubatch, in_runs).ok_or_else(|| {
                 unsupported!(
                     "a recurrent model cannot compute tokens that attend to later ones while they are in \
                      different sets of sequences"
@@ -84,8 +84,8 @@ impl Splitter {
         Ok(())
     }
 
-    /// The last possible end within `pass_len` steps, or else the first one after. A change of adapters ends a ubatch.
-    fn end_of_pass(&self, steps: &[Step], start: usize, pass_len: usize, in_runs: bool) -> Option<usize> {
+    /// The last possible end within `n_ubatch` steps, or else the first one after. A change of adapters ends a ubatch.
+    fn end_of_ubatch(&self, steps: &[Step], start: usize, n_ubatch: usize, in_runs: bool) -> Option<usize> {
         let adapters =
             |step: &Step| step.token.adapters.as_ref().map(|adapters| Arc::as_ptr(adapters).addr());
         let (mut end, mut needed, mut ended_runs) = (None, 0, SequenceSet::default());
@@ -93,7 +93,7 @@ impl Splitter {
             if index > start && steps[index - 1].token.owners != step.token.owners {
                 ended_runs = ended_runs.union(steps[index - 1].token.owners);
             }
-            let is_enough = index - start >= pass_len || adapters(step) != adapters(&steps[start]);
+            let is_enough = index - start >= n_ubatch || adapters(step) != adapters(&steps[start]);
             if end.is_some() && is_enough || in_runs && !ended_runs.intersection(step.token.owners).is_empty()
             {
                 break;
@@ -116,7 +116,7 @@ mod tests {
     fn split(
         tokens: &[(&[usize], Position)],
         causal: bool,
-        pass_len: usize,
+        n_ubatch: usize,
         in_runs: bool,
     ) -> Result<Vec<usize>> {
         let step = |(index, &(sequences, place)): (usize, &(&[usize], Position))| {
@@ -130,15 +130,15 @@ mod tests {
         };
         let (steps, mut splitter) =
             (tokens.iter().enumerate().map(step).collect::<Vec<_>>(), Splitter::default());
-        splitter.split(&steps, pass_len, in_runs)?;
+        splitter.split(&steps, n_ubatch, in_runs)?;
         Ok(splitter.ubatches().iter().map(|ubatch| ubatch.end).collect())
     }
 
     /// The same for (sequence, position) pairs of text.
-    fn ends(tokens: &[(usize, i32)], causal: bool, pass_len: usize) -> Vec<usize> {
+    fn ends(tokens: &[(usize, i32)], causal: bool, n_ubatch: usize) -> Vec<usize> {
         let tokens: Vec<_> =
             tokens.iter().map(|(id, at)| (std::slice::from_ref(id), text_position(*at))).collect();
-        split(&tokens, causal, pass_len, false).unwrap()
+        split(&tokens, causal, n_ubatch, false).unwrap()
     }
 
     #[test]
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sequence_has_one_run_in_a_pass() {
+    fn a_sequence_has_one_run_in_a_ubatch() {
         let tokens = [(&[0, 1][..], 0), (&[0, 1], 1), (&[0], 2), (&[1], 2), (&[0], 3)]
             .map(|(ids, at)| (ids, text_position(at)));
         assert_eq!(split(&tokens, true, 9, true).unwrap(), [2, 4, 5]);

@@ -45,7 +45,7 @@ impl UbatchBuilder {
     pub fn run(&mut self, job: &mut UbatchJob, steps: &[Step], appended: &mut Vec<u32>) -> Result<()> {
         appended.make_room(steps.len(), PURPOSE)?;
         let placed = self.placement.place(steps, job.memory.layout(), &mut job.memory.ledger(), job.stores);
-        appended.extend(self.placement.appended());
+        appended.extend(self.placement.appended(steps));
         let result = placed.and_then(|()| self.forward(job, steps));
         match result {
             Ok(()) => self.placement.finish(&mut job.memory.ledger()),
@@ -113,7 +113,8 @@ fn surroundings(steps: &[Step], job: &UbatchJob) -> impl Iterator<Item = Surroun
             separated = separated.union(token.owners);
         }
         let last = if step.is_replay() { token.position() } else { last_positions[sequence] };
-        Surroundings { length: last as usize + 1, is_second_text }
+        let length = job.memory.layout().rope_length(token.factors).unwrap_or(last as usize + 1);
+        Surroundings { length, is_second_text }
     })
 }
 

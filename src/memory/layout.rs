@@ -1,6 +1,7 @@
 //! The parts of one context's memory, and their sizes.
 
 use super::cells::Capacity;
+use super::long_rope::RopeFactors;
 use super::recurrent::StateShape;
 use super::retention::HEAD;
 use super::shape::{CacheId, CacheShape, CacheTypes, MemoryShape, PositionAxes, WindowMask};
@@ -22,6 +23,8 @@ pub struct MemorySettings {
     pub n_ubatch: usize,
     /// Whether SWA layers keep every token.
     pub swa_full: bool,
+    /// The length up to which a sequence has LongRoPE's short factors, if the context has room for more.
+    pub long_rope: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +71,7 @@ pub struct MemoryLayout {
     pub swa: Option<SwaLayout>,
     pub mask: Option<WindowMask>,
     pub recurrent: Option<StateShape>,
+    pub long_rope: Option<usize>,
     pub position_axes: PositionAxes,
     pub full_layers_stay_causal: bool,
     /// The most earlier recurrent states that a sequence keeps.
@@ -77,7 +81,7 @@ pub struct MemoryLayout {
 
 impl MemoryLayout {
     pub fn new(shape: &MemoryShape, settings: MemorySettings) -> Result<Self> {
-        let MemorySettings { mut capacity, types, n_ubatch, swa_full } = settings;
+        let MemorySettings { mut capacity, types, n_ubatch, swa_full, long_rope } = settings;
         if !shape.has_kv() {
             // A state of fixed size never fills up, so only the positions set a limit.
             capacity.cells = i32::MAX as usize;
@@ -100,10 +104,16 @@ impl MemoryLayout {
                 .as_ref()
                 .map_or(0, |state| fitting(state).clamp(CHECKPOINTS.0, CHECKPOINTS.1)),
             recurrent,
+            long_rope,
             position_axes: shape.position_axes,
             full_layers_stay_causal: shape.full_layers_stay_causal,
             n_ubatch,
         })
+    }
+
+    /// With LongRoPE: the length of a sequence that has these factors.
+    pub fn rope_length(&self, factors: RopeFactors) -> Option<usize> {
+        self.long_rope.map(|longest| longest + usize::from(factors != RopeFactors::Short))
     }
 
     /// A purely recurrent model has none.
@@ -118,7 +128,7 @@ impl MemoryLayout {
 
     /// Whether tokens may have to be computed again, so that their inputs are worth keeping.
     pub fn replays(&self) -> bool {
-        self.recurrent.is_some() || self.trims_window()
+        self.recurrent.is_some() || self.trims_window() || self.long_rope.is_some()
     }
 
     /// The bytes in use once each of some sequences has had a prompt of this many tokens.

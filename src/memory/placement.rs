@@ -3,6 +3,7 @@
 use super::SequenceSet;
 use super::layout::{MemoryLayout, SwaLayout};
 use super::ledger::Ledger;
+use super::long_rope::RopeFactors;
 use super::recurrent::{Recurrent, Snapshot, SnapshotRole};
 use super::store::NO_CELL;
 use super::stores::Stores;
@@ -50,6 +51,8 @@ pub struct Placement {
     /// Where each token's keys and values go in the two stores.
     cells: Vec<u32>,
     slots: Vec<u32>,
+    /// The stale cells among those, and the factors that they get.
+    rewritten: Vec<(u32, RopeFactors)>,
     sights: Sights,
     runs: Vec<SequenceRun>,
     /// The first and the last position of each sequence in the ubatch.
@@ -68,6 +71,7 @@ impl Placement {
     ) -> Result<()> {
         self.cells.clear();
         self.slots.clear();
+        self.rewritten.clear();
         let sequences = steps.iter().fold(SequenceSet::default(), |all, step| all.union(step.token.owners));
         ledger.cells.make_room(steps.len(), sequences)?;
         if let Some(window) = layout.swa.as_ref().filter(|window| window.slack.is_some()) {
@@ -81,7 +85,9 @@ impl Placement {
                 StepOrigin::Batch(_) => (len, list.last().copied(), cells.append(step.token.clone())),
                 StepOrigin::Replay { index, .. } => (index, list[..index].last().copied(), list[index]),
             };
-            self.cells.push(if step.is_replay() { NO_CELL } else { cell });
+            let is_stale = cells.get(cell).factors == RopeFactors::Stale;
+            self.rewritten.extend(is_stale.then_some((cell, step.token.factors)));
+            self.cells.push(if step.is_replay() && !is_stale { NO_CELL } else { cell });
             if layout.swa.is_some() {
                 self.slots.push(cells.hold(cell, step.token.owners, previous).unwrap_or(NO_CELL));
             }
@@ -102,8 +108,8 @@ impl Placement {
     }
 
     /// The cells of the new tokens.
-    pub fn appended(&self) -> impl Iterator<Item = u32> {
-        self.cells.iter().copied().filter(|&cell| cell != NO_CELL)
+    pub fn appended(&self, steps: &[Step]) -> impl Iterator<Item = u32> {
+        self.cells.iter().zip(steps).filter(|(_, step)| !step.is_replay()).map(|(&cell, _)| cell)
     }
 
     pub fn views<'a>(&'a mut self, layout: &'a MemoryLayout, stores: &'a mut Stores) -> Views<'a> {
@@ -124,6 +130,7 @@ impl Placement {
 
     /// Hands the states of a ubatch that has been computed to their sequences.
     pub fn finish(&mut self, ledger: &mut Ledger) {
+        self.rewritten.iter().for_each(|&(cell, factors)| ledger.cells.set_factors(cell, factors));
         let Ledger { cells, recurrent: Some(recurrent), .. } = ledger else { return };
         for SequenceRun { tokens, owners, reaches, state, checkpoints } in self.runs.drain(..) {
             for owner in owners.iter() {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::long_rope::RopeFactors;
 use super::sequences::SequenceSet;
 use crate::adapter::Adapters;
 
@@ -20,6 +21,7 @@ pub struct Token {
     pub owners: SequenceSet,
     pub content: Content,
     pub sight: Sight,
+    pub factors: RopeFactors,
     /// The adapters that it was computed with, if they were recorded.
     pub adapters: Option<Arc<Adapters>>,
 }

@@ -16,16 +16,17 @@ pub use config::{Config, LayerSizes, Pooling};
 pub use families::Family;
 pub use loader::Missing;
 pub use lower::Programs;
-pub use rope::{RopeConfig, RopeKind, RopeOverrides, RopeScaling, RopeSettings, Sections};
+pub use rope::{RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections};
 
 use crate::adapter::{ControlVector, Lora};
 use crate::backend::{self, Device, Footprint, Residency};
 use crate::error::Result;
 use crate::os::grow::try_collect;
-use crate::program::WeightId;
+use crate::program::{Rope, WeightId};
 use crate::source::{Array, Kept, Metadata, Source, TensorInfo, Value};
 use crate::vocab::{self, Vocab};
 use loader::Loader;
+use rope::RopeSettings;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LoadOptions {
@@ -59,7 +60,7 @@ pub struct Model {
 /// What is left of a network.
 pub struct Lowered {
     pub programs: Programs,
-    pub rope: RopeSettings,
+    rope: RopeSettings,
     token_table: WeightId,
 }
 
@@ -156,6 +157,15 @@ impl Model {
         let index = index.ok_or_else(|| invalid!("token {token} is outside the vocabulary of {n_vocab}"))?;
         self.device.read_row(self.lowered()?.token_table, index, row);
         Ok(())
+    }
+
+    /// `context` is how many tokens a sequence can have.
+    pub fn rope(&self, overrides: &RopeOverrides, context: usize) -> Rope {
+        let Some(Lowered { rope, .. }) = &self.lowered else { return Rope::default() };
+        // Only a plain KV cache can be computed again for other factors. No other model is trained with them.
+        let Config { memory, n_ctx_train, .. } = &self.config;
+        let is_plain = memory.n_swa.is_none() && !memory.has_states();
+        rope.resolve(overrides, context, is_plain && rope.full.original_context < *n_ctx_train)
     }
 
     pub fn load_lora(&self, source: Source) -> Result<Lora> {

@@ -8,6 +8,8 @@ pub struct Rope {
     pub tables: Vec<Frequencies>,
     /// DeepSeek puts YaRN's sharpening on the whole score, not on the part of it that is rotated.
     pub mla_gain: f32,
+    /// The longest sequence with LongRoPE's short factors, if one that outgrows them must be computed again.
+    pub long_rope: Option<usize>,
 }
 
 pub struct Frequencies {
@@ -19,8 +21,6 @@ pub struct Frequencies {
     /// The length beyond which a sequence has other frequencies.
     pub threshold: usize,
     pub dynamic_factor: Option<f32>,
-    /// How many tokens a sequence can have.
-    pub context: usize,
 }
 
 pub struct RopePair {
@@ -37,10 +37,9 @@ impl Frequencies {
         self.fill(position, length, self.magnitude, row);
     }
 
-    /// The row that moves a head which has its magnitude already. A sequence is shifted when it has filled its
-    /// context, so that counts as its length.
-    pub fn fill_shift(&self, distance: Position, row: &mut [f32]) {
-        self.fill(distance, self.context, 1.0, row);
+    /// The row that moves a head which has its magnitude already.
+    pub fn fill_shift(&self, distance: Position, length: usize, row: &mut [f32]) {
+        self.fill(distance, length, 1.0, row);
     }
 
     fn fill(&self, position: Position, length: usize, magnitude: f32, row: &mut [f32]) {

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use moves::{Movement, Selection, Split};
-use pool::CellPool;
+pub use pool::CellPool;
 use window::Slot;
 
 use super::sequences::{MAX_SEQUENCES, SequenceSet};

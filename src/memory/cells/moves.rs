@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{ALL_POSITIONS, Cells, PURPOSE};
 use crate::error::Result;
+use crate::memory::long_rope::RopeFactors;
 use crate::memory::sequences::SequenceSet;
 use crate::memory::shape::CacheId;
 use crate::memory::token::{Token, text_position};
@@ -119,6 +120,20 @@ impl Cells {
         }
     }
 
+    /// Gives a sequence's tokens from index `first` on cells of their own, whose keys and values are still to come.
+    pub fn make_stale(&mut self, sequence: usize, first: usize, splits: &mut Vec<Split>) {
+        for index in first..self.sequence(sequence).len() {
+            if self.get(self.sequences[sequence][index]).owners.len() > 1 {
+                self.split(sequence, index, splits);
+            }
+            self.set_factors(self.sequences[sequence][index], RopeFactors::Stale);
+        }
+    }
+
+    pub fn set_factors(&mut self, cell: u32, factors: RopeFactors) {
+        self.cells[cell as usize].token.factors = factors;
+    }
+
     /// The rotations that the keys of a store owe since their tokens moved.
     pub fn shifts(&self, cache: CacheId) -> Result<Vec<(u32, i32)>> {
         let shifts = self.places[cache as usize].shifts.iter();
@@ -143,8 +158,8 @@ impl Cells {
         std::iter::once((CacheId::Full, cell)).chain(self.slot(cell).map(|slot| (CacheId::Swa, slot)))
     }
 
-    /// Gives a sequence its own cell in place of a shared one. There is always one free, since the shared cell
-    /// counts against several quotas.
+    /// Gives a sequence its own cell in place of a shared one. In a separate cache there is always one free, since
+    /// the shared cell counts against several quotas.
     fn split(&mut self, sequence: usize, index: usize, splits: &mut Vec<Split>) {
         let (shared, owners) = (self.sequences[sequence][index], SequenceSet::of(sequence));
         let previous = self.sequence(sequence)[..index].last().copied();

@@ -14,7 +14,7 @@ use super::{Reader, Scope, Writer};
 use crate::error::Result;
 use crate::memory::recurrent::{RecurrentState, Snapshot, SnapshotRole, StateShape};
 use crate::memory::retention::{MAX_MARKS, Marks};
-use crate::memory::{ALL_POSITIONS, Content, KvStore, MemoryLayout, Sight, Token};
+use crate::memory::{ALL_POSITIONS, Content, KvStore, MemoryLayout, RopeFactors, Sight, Token};
 use crate::os::memory::claim;
 
 const MAGIC: [u8; 8] = *b"llama-rs";
@@ -25,6 +25,7 @@ const VERSIONS: RangeInclusive<u32> = 1..=2;
 const EMBEDDING: i32 = -2;
 /// In the order of their numbers.
 const SIGHTS: [Sight; 3] = [Sight::Causal, Sight::StartOfBlock, Sight::InBlock];
+const FACTORS: [RopeFactors; 3] = [RopeFactors::OfContext, RopeFactors::Short, RopeFactors::Stale];
 /// Likewise. A state has at most one checkpoint of each.
 pub const ROLES: [SnapshotRole; 3] = [SnapshotRole::Checkpoint, SnapshotRole::PromptEnd, SnapshotRole::Fork];
 
@@ -60,7 +61,7 @@ pub fn write(
     out.fields(&header(tokens.len(), scope))?;
     for token in tokens {
         out.i32(token.place[3])?;
-        out.count(token.sight as usize)?;
+        out.count(token.sight as usize | (token.factors as usize) << 8)?;
         match &token.content {
             Content::Unknown => out.i32(NO_ID)?,
             Content::Id(id) => out.i32(*id)?,
@@ -87,7 +88,11 @@ pub fn parse(
     layout: &MemoryLayout,
     scope: Scope,
 ) -> Result<Option<Appendix>> {
-    if !reader.skip_if_next(&MAGIC)? {
+    if full.needs_appendix {
+        let mut magic = [0; MAGIC.len()];
+        reader.read(&mut magic)?;
+        ensure!(magic == MAGIC, "the state is damaged: its appendix is missing");
+    } else if !reader.skip_if_next(&MAGIC)? {
         return Ok(None);
     }
     let version = reader.u32()?;
@@ -102,12 +107,20 @@ pub fn parse(
     expect_fields(reader, &header(tokens.len(), scope), "the appendix's")?;
     for token in tokens.iter_mut() {
         token.place[3] = reader.i32()?;
-        let sight = SIGHTS.get(reader.u32()? as usize);
-        token.sight = *sight.ok_or_else(|| invalid!("the state is damaged: a token has no valid mask"))?;
+        let kinds = reader.u32()? as usize;
+        let kinds = SIGHTS.get(kinds & 0xff).copied().zip(FACTORS.get(kinds >> 8).copied());
+        (token.sight, token.factors) =
+            kinds.ok_or_else(|| invalid!("the state is damaged: a token has no valid mask"))?;
         token.content = match reader.i32()? {
             EMBEDDING => Content::Embedding(parse_embedding(reader, scope.embedding_len)?),
             id => content_of(id, scope)?,
         };
+        let can_go_on = token.factors == RopeFactors::OfContext || token.content.is_known();
+        ensure!(can_go_on, "the state is damaged: it does not name a token with LongRoPE's short factors");
+        ensure!(
+            token.factors != RopeFactors::Stale || layout.long_rope.is_some(),
+            "the state was saved while LongRoPE's factors changed, and needs a context as long as that one"
+        );
     }
     let checkpoints = parse_checkpoints(reader, layout.recurrent.as_ref(), tokens.len())?;
     let kept = (version > 1).then(|| parse_kept(reader, layout, scope)).transpose()?;

@@ -9,13 +9,17 @@ use super::{Reader, Scope, Writer};
 use crate::error::Result;
 use crate::memory::cells::PURPOSE;
 use crate::memory::{
-    CacheShape, Content, KvStore, MAX_SEQUENCES, MemoryLayout, PositionAxes, SequenceSet, Side, Token,
-    text_position,
+    CacheShape, Content, KvStore, MAX_SEQUENCES, MemoryLayout, PositionAxes, RopeFactors, SequenceSet, Side,
+    Token, text_position,
 };
 use crate::os::grow::{Grow, try_collect};
 
 /// Stands for an embedding where a token's id is saved.
 pub const NO_ID: i32 = -1;
+
+/// Added to the layer count if an appendix says which keys have other RoPE factors than llama.cpp would take
+/// them for. It then refuses the state.
+const OTHER_FACTORS: usize = 1 << 30;
 
 /// A token to be saved, as owned by these sequences alone.
 pub struct Listed<'a> {
@@ -48,8 +52,9 @@ pub fn write(
             }
             out.ids(*owners)?;
         }
+        let is_marked = stream.iter().any(|listed| listed.token.factors != RopeFactors::OfContext);
         out.count(transposed.into())?;
-        out.fields(&cache_fields(shape))?;
+        out.fields(&cache_fields(shape, is_marked))?;
         let places = try_collect(stream.iter().map(|listed| listed.place), PURPOSE)?;
         Section::all(shape, transposed).try_for_each(|section| section.write(out, store, &places))?;
     }
@@ -66,6 +71,7 @@ pub fn lone_cell_bytes(layout: &MemoryLayout) -> usize {
 pub struct SavedCache {
     /// Of all streams. How the source divided its cache does not matter, as long as they fit.
     pub tokens: Vec<Token>,
+    pub needs_appendix: bool,
     /// Each with its offset in the source and its part of `tokens`.
     sections: Vec<(Section, u64, Range<usize>)>,
 }
@@ -87,7 +93,10 @@ impl SavedCache {
             }
             let transposed = reader.u32()?;
             ensure!(transposed <= 1, "the state is damaged: {transposed} is no layout of values");
-            expect_fields(reader, &cache_fields(shape), "the")?;
+            let (fields, is_marked) = (reader.offset(), reader.u32()? as usize & OTHER_FACTORS != 0);
+            reader.seek(fields)?;
+            saved.needs_appendix |= is_marked;
+            expect_fields(reader, &cache_fields(shape, is_marked), "the")?;
             for section in Section::all(shape, transposed == 1) {
                 saved.sections.push((section, section.skip(reader, cells.len())?, cells.clone()));
             }
@@ -175,9 +184,9 @@ pub fn check_fit(tokens: usize, room: usize) -> Result<()> {
     Ok(())
 }
 
-fn cache_fields(shape: &CacheShape) -> [Field; 3] {
+fn cache_fields(shape: &CacheShape, is_marked: bool) -> [Field; 3] {
     [
-        Field::new("layer count", shape.layers().count()),
+        Field::new("layer count", shape.layers().count() + if is_marked { OTHER_FACTORS } else { 0 }),
         Field::new("key rotation", shape.nominal_rotation(Side::Key).unwrap_or(0)),
         Field::new("value rotation", shape.nominal_rotation(Side::Value).unwrap_or(0)),
     ]

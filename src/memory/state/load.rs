@@ -35,8 +35,7 @@ pub(super) fn names_tokens(
     layout: &MemoryLayout,
     scope: Scope,
 ) -> bool {
-    let has_use =
-        layout.position_axes == PositionAxes::One && (layout.recurrent.is_some() || layout.swa.is_some());
+    let has_use = layout.position_axes == PositionAxes::One && (layout.replays() || layout.swa.is_some());
     has_use
         && (count..=count + 1).contains(&tokens.len())
         && owners.len() == 1
@@ -84,7 +83,9 @@ impl Image {
             };
             full.tokens.extend(states.iter().map(last));
         }
-        let appendix = match !full.tokens.is_empty() && (shape.is_some() || layout.swa.is_some()) {
+        let appendix = match full.needs_appendix
+            || !full.tokens.is_empty() && (layout.replays() || layout.swa.is_some())
+        {
             true => appendix::parse(reader, &mut full, layout, scope)?,
             false => None,
         };

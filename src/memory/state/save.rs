@@ -15,8 +15,8 @@ use crate::memory::cells::PURPOSE;
 use crate::memory::layout::reach_back;
 use crate::memory::recurrent::Snapshot;
 use crate::memory::{
-    CacheId, Cells, Content, Ledger, Memory, MemoryLayout, PositionAxes, SequenceSet, Sight, Stores,
-    SwaLayout, Token,
+    CacheId, Cells, Content, Ledger, Memory, MemoryLayout, PositionAxes, RopeFactors, SequenceSet, Sight,
+    Stores, SwaLayout, Token,
 };
 use crate::os::grow::{Grow, try_collect};
 
@@ -61,7 +61,8 @@ pub fn save(
     let is_whole_file = scope.in_file && scope.sequence.is_none();
     let may_have_one = layout.recurrent.is_some() && layout.has_kv()
         || named.is_some()
-        || layout.replays() && !is_whole_file;
+        || layout.replays() && !is_whole_file
+        || tokens.iter().any(|token| token.factors != RopeFactors::OfContext);
     if may_have_one && !(checkpoints.is_empty() && is_implied(&tokens, named, layout)) {
         appendix::write(
             out,
@@ -192,6 +193,9 @@ fn is_implied(tokens: &[&Token], named: Option<&[i32]>, layout: &MemoryLayout) -
             (Content::Unknown, _) => named.is_none(),
             (Content::Embedding(_), _) => false,
         };
-        content && token.sight == Sight::Causal && token.place[3] == 0
+        content
+            && token.factors == RopeFactors::OfContext
+            && token.sight == Sight::Causal
+            && token.place[3] == 0
     })
 }

@@ -24,8 +24,9 @@ fn build(loader: &mut Loader) -> Result<Network> {
     })?;
     network.n_swa = swa.n_swa;
     let swa = swa_rope(loader, loader.config.rope.freq_base, loader.config.rope.freq_scale)?;
-    // OpenAI's YaRN does not round the ends of its blend, and files do not say so.
-    network.rope.full.truncate = false;
-    network.rope.swa = Some(RopeConfig { truncate: false, ..swa });
+    // OpenAI's YaRN does not round the ends of its blend, and older files do not say so.
+    let truncate = loader.keys().get("rope.scaling.yarn_truncate")?.unwrap_or(false);
+    network.rope.full.truncate = truncate;
+    network.rope.swa = Some(RopeConfig { truncate, ..swa });
     Ok(network)
 }

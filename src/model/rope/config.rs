@@ -56,9 +56,11 @@ pub struct RopeConfig {
     pub log_multiplier: f32,
     /// Its weight in the part that is rotated.
     pub rope_multiplier: f32,
+    /// What YaRN multiplies a rotated pair by, in place of what follows from its factor.
+    pub yarn_magnitude: Option<f32>,
     /// The file's own for each pair, as Llama 3 has them.
     pub divisors: Option<Vec<f32>>,
-    /// LongRoPE's, for a context beyond the original one.
+    /// LongRoPE's, for a sequence beyond the original context.
     pub long_divisors: Option<Vec<f32>>,
     /// What a rotated pair is multiplied by, whatever a context says.
     pub magnitude: f32,
@@ -92,6 +94,7 @@ impl Default for RopeConfig {
             beta_slow: 1.0,
             log_multiplier: 0.0,
             rope_multiplier: 1.0,
+            yarn_magnitude: None,
             divisors: None,
             long_divisors: None,
             magnitude: 1.0,
@@ -147,6 +150,8 @@ impl RopeConfig {
             original_context: keys.nonzero("rope.scaling.original_context_length")?.unwrap_or(n_ctx_train),
             beta_fast: beta("fast", usual.beta_fast)?,
             beta_slow: beta("slow", usual.beta_slow)?,
+            yarn_magnitude: yarn_magnitude(keys, factor.unwrap_or(1.0))?,
+            truncate: keys.get("rope.scaling.yarn_truncate")?.unwrap_or(true),
             ..usual
         })
     }
@@ -180,6 +185,16 @@ impl RopeConfig {
             Sections::Interleaved => 3,
         }
     }
+}
+
+/// The converter has one key for transformers' `attention_factor` and for vLLM's `attn_factor`, which transformers
+/// passes over. The second comes with an extrapolation factor, or is there to cancel YaRN's growth.
+fn yarn_magnitude(keys: Keys, factor: f32) -> Result<Option<f32>> {
+    let has_extrapolation =
+        keys.get::<f32>("rope.scaling.yarn_ext_factor")?.is_some_and(|given| given >= 0.0);
+    let cancels = |given: f32| (given * (1.0 + 0.1 * factor.ln()) - 1.0).abs() < 1e-3;
+    let given = keys.get::<f32>("rope.scaling.yarn_attn_factor")?;
+    Ok(given.filter(|&given| given > 0.0 && !has_extrapolation && !cancels(given)))
 }
 
 /// Ollama's files leave out the fourth.

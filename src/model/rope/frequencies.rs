@@ -3,6 +3,9 @@
 use super::{Growth, RopeConfig, RopeOverrides, RopeScaling};
 use crate::program::{Frequencies, RopePair};
 
+/// A file that spells out YaRN's usual magnitude does so to about this.
+const ROUNDING: f32 = 1e-6;
+
 /// The model's settings with a context's changes.
 #[derive(Clone, Copy)]
 pub struct Stretch {
@@ -47,14 +50,15 @@ impl Stretch {
         1.0 - 0.1 * weight * self.scale.ln()
     }
 
-    pub fn frequencies(self, config: &RopeConfig, context: usize) -> Frequencies {
+    /// With `has_long`, LongRoPE's long factors apply: to a sequence longer than `long_rope`, or else to all.
+    pub fn frequencies(self, config: &RopeConfig, has_long: bool, long_rope: Option<usize>) -> Frequencies {
         let Stretch { base, scale, yarn, .. } = self;
-        let long_divisors = config.long_divisors.as_ref().filter(|_| context > config.original_context);
-        let divisors = long_divisors.or(config.divisors.as_ref());
-        let (threshold, later_divisors, dynamic_factor) = match &config.growth {
-            None => (usize::MAX, divisors, None),
-            Some((threshold, Growth::Long(long))) => (*threshold, Some(long), None),
-            Some((threshold, Growth::Dynamic(factor))) => (*threshold, divisors, Some(*factor)),
+        let (short, long) = (config.divisors.as_ref(), config.long_divisors.as_ref().filter(|_| has_long));
+        let (threshold, [divisors, later_divisors], dynamic_factor) = match (&config.growth, long_rope) {
+            (_, Some(threshold)) => (threshold, [short, long], None),
+            (None, _) => (usize::MAX, [long.or(short); 2], None),
+            (Some((threshold, Growth::Long(later))), _) => (*threshold, [short, Some(later)], None),
+            (Some((threshold, Growth::Dynamic(factor))), _) => (*threshold, [short; 2], Some(*factor)),
         };
 
         // YaRN leaves alone the pairs that rotate often within the trained context, and blends up to the slow ones.
@@ -73,14 +77,20 @@ impl Stretch {
             RopePair { axis: config.axis(pair), stretches }
         };
         let growth = if yarn == 0.0 { 1.0 } else { self.growth(1.0) };
+        // The file's own magnitude is for the file's own scale.
+        let given =
+            config.yarn_magnitude.filter(|_| yarn != 0.0 && scale < 1.0 && scale == config.freq_scale);
+        let usual = self.attn_factor * growth;
+        let magnitude = given
+            .map(|given| given * config.attn_factor)
+            .filter(|given| (given / usual - 1.0).abs() > ROUNDING);
         Frequencies {
             base,
             slowdown: base.powf(-1.0 / pairs),
             pairs: (0..config.pairs).map(pair).collect(),
-            magnitude: self.attn_factor * growth * config.magnitude,
+            magnitude: magnitude.unwrap_or(usual) * config.magnitude,
             threshold,
             dynamic_factor,
-            context,
         }
     }
 }

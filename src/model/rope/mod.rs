@@ -31,8 +31,11 @@ impl RopeSettings {
         [&self.full].into_iter().chain(&self.swa)
     }
 
-    /// For a context in which a sequence can have `context` tokens.
-    pub fn resolve(&self, overrides: &RopeOverrides, context: usize) -> Rope {
+    /// For a context in which a sequence can have `context` tokens. Unless `by_length`, that alone picks LongRoPE's
+    /// factors.
+    pub fn resolve(&self, overrides: &RopeOverrides, context: usize, by_length: bool) -> Rope {
+        let has_long = self.full.long_divisors.is_some() && context > self.full.original_context;
+        let long_rope = (has_long && by_length).then_some(self.full.original_context);
         let stretch = Stretch::new(&self.full, overrides);
         let own = |config: &RopeConfig| Stretch {
             base: if self.swa_shares_base { stretch.base } else { config.freq_base },
@@ -43,7 +46,10 @@ impl RopeSettings {
         let tables = self.configs().zip(stretches).filter(|(config, _)| config.kind != RopeKind::None);
         let sharpening = stretch.attn_factor * stretch.growth(1.0) * stretch.growth(self.full.log_multiplier);
         Rope {
-            tables: tables.map(|(config, stretch)| stretch.frequencies(config, context)).collect(),
+            tables: tables
+                .map(|(config, stretch)| stretch.frequencies(config, has_long, long_rope))
+                .collect(),
+            long_rope,
             mla_gain: sharpening * sharpening,
         }
     }

@@ -1,40 +1,20 @@
 """GGUF files that llama.cpp computes otherwise than their publishers do, and files whose layers were renumbered."""
 
-import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
-from random_models import Shape, random_tensors, write_model
+from random_models import random_tensors, write_model
 from random_models.published import PUBLISHED
 from random_models.published.common import EPSILON, yarn
 from support.exactness import random_tokens, read_logits
-from support.publisher import CONTEXT, LAYERS, SIZES, VOCAB_SIZE, WIDTH, randomize, relative_error
+from support.publisher import CONTEXT, LAYERS, SIZES, VOCAB_SIZE, WIDTH, gguf_tensors, randomize, relative_error
+from support.publisher import GGUF_SHAPE as SHAPE
 
 LIMIT = 1e-3
 TOKENS = random_tokens(45)
-SHAPE = Shape(layers=LAYERS, width=WIDTH, feed_forward=48, heads=4, kv_heads=2, head_size=16, vocab_size=VOCAB_SIZE)
 WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "original_max_position_embeddings": 64}
-
-
-def gguf_tensors(model, architecture):
-    known = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
-    names, tensors = gguf.get_tensor_name_map(known[architecture], LAYERS), {}
-    for name, values in model.state_dict().items():
-        parts = {name: values}
-        if ".experts." in name:
-            # gpt-oss has its experts transposed, with gates and values in turn.
-            stem, role = name.removesuffix("_bias"), "bias" if name.endswith("_bias") else "weight"
-            values = values if role == "bias" else values.mT
-            halves = {stem.replace("gate_up", half): values[:, at::2] for at, half in enumerate(["gate", "up"])}
-            parts = {f"{k}.{role}": v for k, v in (halves if "gate_up" in name else {stem: values}).items()}
-        for part, values in parts.items():
-            renamed = names.get_name(part.replace("sinks", "sinks.weight"), (".weight", ".bias"))
-            tensors[renamed] = values.contiguous().numpy()
-    if architecture == "gpt-oss":
-        return {name.replace("ffn_norm", "post_attention_norm"): values for name, values in tensors.items()}
-    return tensors
 
 
 @pytest.mark.parametrize(
@@ -48,6 +28,14 @@ def gguf_tensors(model, architecture):
             "qwen2",
             {"rope_parameters": YARN | {"beta_fast": 2.0, "beta_slow": 0.25}},
         ),
+        (
+            "qwen2",
+            {**yarn(32.0, 64), "rope.scaling.yarn_attn_factor": 1.0, "rope.scaling.yarn_truncate": False},
+            "qwen2",
+            {"rope_parameters": YARN | {"attention_factor": 1.0, "truncate": False}},
+        ),
+        # vLLM's key, which the converter stores under the same name.
+        ("qwen2", {**yarn(32.0, 64), "rope.scaling.yarn_attn_factor": 0.7426}, "qwen2", {"rope_parameters": YARN}),
         ("ernie4_5", {}, "ernie4_5", {"use_bias": True, "rope_theta": 1e4}),
         ("exaone4", {WINDOW: 9}, "exaone4", {"sliding_window": 9, "sliding_window_pattern": 4}),
         (

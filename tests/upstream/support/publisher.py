@@ -3,9 +3,11 @@
 import json
 import random
 
+import gguf
 import numpy as np
 import torch
 import transformers
+from random_models import Shape
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support.exactness import TRUTH_CONTEXT
@@ -33,6 +35,9 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ":", *"abcdefghijklmnopqr
 ABSENT = object()
 # Passes are shorter than a batch, and the cache does not round.
 CONTEXT = TRUTH_CONTEXT | {"n_ctx": 256, "n_ubatch": 16}
+GGUF_SHAPE = Shape(
+    layers=LAYERS, width=WIDTH, feed_forward=48, heads=4, kv_heads=2, head_size=16, vocab_size=VOCAB_SIZE
+)
 
 
 def draw(generator, **choices):
@@ -194,3 +199,22 @@ def relative_error(found, truth):
     found, truth = np.atleast_2d(found), np.atleast_2d(truth)
     assert found.shape == truth.shape
     return (np.linalg.norm(found - truth, axis=1) / np.linalg.norm(truth, axis=1)).max()
+
+
+def gguf_tensors(model, architecture):
+    known = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
+    names, tensors = gguf.get_tensor_name_map(known[architecture], LAYERS), {}
+    for name, values in model.state_dict().items():
+        parts = {name: values}
+        if ".experts." in name:
+            # gpt-oss has its experts transposed, with gates and values in turn.
+            stem, role = name.removesuffix("_bias"), "bias" if name.endswith("_bias") else "weight"
+            values = values if role == "bias" else values.mT
+            halves = {stem.replace("gate_up", half): values[:, at::2] for at, half in enumerate(["gate", "up"])}
+            parts = {f"{k}.{role}": v for k, v in (halves if "gate_up" in name else {stem: values}).items()}
+        for part, values in parts.items():
+            renamed = names.get_name(part.replace("sinks", "sinks.weight"), (".weight", ".bias"))
+            tensors[renamed] = values.contiguous().numpy()
+    if architecture == "gpt-oss":
+        return {name.replace("ffn_norm", "post_attention_norm"): values for name, values in tensors.items()}
+    return tensors

@@ -14,8 +14,8 @@ def _phi() -> dict[str, Shape]:
     return {
         "phi3-mini-4k": mini,
         "phi3-mini-128k-few-heads": few_heads(long, 8).but(layers=2),
-        # A context beyond the original one takes the long factors.
-        "phi3-mini-128k-past-its-context": few_heads(long, 8).but({original: 256}, layers=2),
+        # llama.cpp is right only for a sequence beyond the original context.
+        "phi3-mini-128k-past-its-context": few_heads(long, 8).but({original: 2}, layers=2),
         "phi4-mini": phi4,
         "phi4-mini-few-heads": few_heads(phi4, 8).but(layers=2),
     }

@@ -102,8 +102,10 @@ impl Interpreter<'_, '_> {
     }
 
     pub(super) fn shift_table(&mut self, table: usize, to: ValueId) -> Result<()> {
-        let Ubatch { positions, rope, .. } = self.ubatch;
-        self.for_tokens(to, |token, row| rope.tables[table].fill_shift(positions[token], row))
+        let Ubatch { positions, surroundings, rope, .. } = self.ubatch;
+        self.for_tokens(to, |token, row| {
+            rope.tables[table].fill_shift(positions[token], surroundings[token].length, row)
+        })
     }
 
     pub(super) fn query_gains(&mut self, temperature: Temperature, to: ValueId) -> Result<()> {
