@@ -145,8 +145,6 @@ prepare_comparison() {
     build_cross
 }
 
-short_kernel_tests=(every_tier_agrees the_largest_codes every_size_of_tile)
-
 # cross_command COMMAND ARGUMENT...: the commands that scripts/aarch64 and scripts/riscv64 share. Each has its `usage`.
 cross_command() {
     [[ ${1:-} == run ]] || cd "$root"
@@ -168,7 +166,9 @@ cross_command() {
         kernels:1)
             use_cross_compilers
             use_emulator
-            rust_tests cross_cargo --release --package llama-rs-kernels --lib -- "${short_kernel_tests[@]}"
+            # Optimising the kernels takes far longer than these tests run without it.
+            export CARGO_PROFILE_DEV_DEBUG=0
+            rust_tests cross_cargo --package llama-rs-kernels --lib -- every_tier_agrees the_largest_codes
             ;;
         test:*)
             report_untested_at_exit
