@@ -23,10 +23,8 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 /// These point down, but would tie a model to what runs it.
-const ACROSS_THE_SEAM: &[(&str, &[&str])] = &[
-    ("context", &["kernels", "backend::cpu"]),
-    ("model", &["kernels", "backend::cpu"]),
-];
+const ACROSS_THE_SEAM: &[(&str, &[&str])] =
+    &[("context", &["kernels", "backend::cpu"]), ("model", &["kernels", "backend::cpu"])];
 
 /// Imports that break the rules and are yet to go.
 const OFFENDERS: &[(&str, &str)] = &[

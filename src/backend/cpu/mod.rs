@@ -1,4 +1,4 @@
-//! The CPU back end: [`run`] interprets a program, and each operation is a few steps of [`Compute`] on threads.
+//! The CPU back end: `run` interprets a program, and each operation is a few steps of [`Compute`] on threads.
 
 mod attention;
 mod buffer;

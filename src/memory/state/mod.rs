@@ -1,7 +1,7 @@
 //! The memory as bytes, in upstream's layout. `docs/state.md` describes it.
 //!
 //! A state has up to four parts, each read and written by one file here: the full cache and the window
-//! ([`cache`]), the recurrent states ([`recurrent`]), and what upstream's layout has no place for ([`appendix`]).
+//! (`cache`), the recurrent states (`recurrent`), and what upstream's layout has no place for (`appendix`).
 
 mod appendix;
 mod cache;

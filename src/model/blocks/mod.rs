@@ -92,11 +92,13 @@ pub struct Layer {
     pub scale: Option<f32>,
     /// A picture's row is several embeddings long, and the one with this number is added after the layer.
     pub deepstack: Option<usize>,
+    /// Whether a control vector steers its output.
+    pub steered: bool,
 }
 
 impl Layer {
     pub fn of(blocks: impl IntoIterator<Item = Residual>) -> Self {
-        Self { blocks: blocks.into_iter().collect(), scale: None, deepstack: None }
+        Self { blocks: blocks.into_iter().collect(), scale: None, deepstack: None, steered: true }
     }
 
     pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {

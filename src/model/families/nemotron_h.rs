@@ -27,7 +27,9 @@ fn build(loader: &mut Loader) -> Result<Network> {
             LayerSizes { n_ff, .. } if loader.config.n_expert == 0 => ungated_ffn(loader, "", n_ff, RELU_SQUARED)?.into(),
             LayerSizes { .. } => moe(loader)?.into(),
         };
-        Ok(Layer::of([Residual::pre_norm(loader.norm("attn_norm")?, block)]))
+        // Control vectors for these models are made with llama.cpp, which steers only where an FFN ends.
+        let steered = loader.sizes().n_ff > 0;
+        Ok(Layer { steered, ..Layer::of([Residual::pre_norm(loader.norm("attn_norm")?, block)]) })
     })
 }
 

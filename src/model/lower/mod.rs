@@ -68,13 +68,13 @@ impl Lowering {
         Self { builder, rope: tables, query_gains, per_layer_embeddings, shifted, layer, last_with_memory }
     }
 
-    fn layer(&mut self, index: usize, Layer { blocks, scale, deepstack }: Layer, stream: ValueId) {
+    fn layer(&mut self, index: usize, Layer { blocks, scale, deepstack, steered }: Layer, stream: ValueId) {
         self.layer = index;
         self.builder.push(Op::Layer(index));
         blocks.into_iter().for_each(|residual| self.residual(residual, stream, stream));
         let steps = [
             scale.map(Elementwise::Scale),
-            Some(Elementwise::AddControl(index)),
+            steered.then_some(Elementwise::AddControl(index)),
             deepstack.map(Elementwise::AddDeepstack),
         ];
         steps.into_iter().flatten().for_each(|step| self.builder.apply(step, stream));
