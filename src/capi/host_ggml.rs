@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 
 use super::ggml::{ggml_backend_buffer_type_t, ggml_context, ggml_log_callback, ggml_tensor, gguf_context};
 use super::pointers::c_string;
-use crate::error::{Result, try_resize};
+use crate::error::Result;
+use crate::os::grow::Grow;
 use crate::quant::TensorType;
 use crate::source::TensorInfo;
 
@@ -95,7 +96,7 @@ pub unsafe fn gguf_header(gguf: *const gguf_context) -> Result<Vec<u8>> {
     let mut header = Vec::new();
     // SAFETY: by the caller's contract the context is the host's, and the buffer has the size that it asks for.
     unsafe {
-        try_resize(&mut header, gguf_get_meta_size(gguf)?, 0, "metadata")?;
+        header.try_resize(gguf_get_meta_size(gguf)?, 0, "metadata")?;
         gguf_get_meta_data(gguf, header.as_mut_ptr())?;
     }
     Ok(header)

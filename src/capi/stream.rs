@@ -5,7 +5,8 @@ use std::os::fd::BorrowedFd;
 
 use libc::FILE;
 
-use crate::error::{Result, Within, try_resize};
+use crate::error::{Result, Within};
+use crate::os::grow::Grow;
 use crate::source::{Access, Source};
 
 /// Opens the GGUF that starts at the stream's position.
@@ -33,7 +34,7 @@ unsafe fn read_to_end(stream: *mut FILE) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     loop {
         let len = bytes.len();
-        try_resize(&mut bytes, len + CHUNK, 0, "a copy of the stream")?;
+        bytes.try_resize(len + CHUNK, 0, "a copy of the stream")?;
         // SAFETY: the stream is open, and the vector has room for a chunk.
         let (count, failed) = unsafe {
             (libc::fread(bytes[len..].as_mut_ptr().cast(), 1, CHUNK, stream), libc::ferror(stream) != 0)

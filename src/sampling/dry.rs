@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use super::candidates::SparseEdit;
 use super::history::History;
 use super::{Candidates, Idle, LogitRow, PURPOSE, RowOutcome, Sampler};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::os::grow;
 use crate::vocab::Vocab;
 
 const MAX_BREAKERS: usize = 64;
@@ -42,8 +43,10 @@ pub struct Breakers(HashMap<i32, Vec<Vec<i32>>>);
 
 impl Breakers {
     pub fn add(&mut self, head: i32, tail: &[i32]) -> Result<()> {
-        let needed = self.0.len() * size_of::<(i32, Vec<Vec<i32>>)>();
-        self.0.try_reserve(1).map_err(|_| Error::out_of_memory(2 * needed, PURPOSE))?;
+        if self.0.len() == self.0.capacity() {
+            let bytes = 2 * self.0.len() * size_of::<(i32, Vec<Vec<i32>>)>();
+            grow::reserve(bytes, PURPOSE, || self.0.try_reserve(1))?;
+        }
         let tails = self.0.entry(head).or_default();
         if !tails.iter().any(|known| known == tail) {
             tails.push(tail.to_vec());

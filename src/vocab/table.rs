@@ -5,8 +5,8 @@ use std::hash::Hash;
 use hashbrown::TryReserveError;
 
 use super::VOCABULARY;
-use crate::error::{Error, Result};
-use crate::os::grow::ensure_room;
+use crate::error::Result;
+use crate::os::grow;
 
 pub type VocabMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::RandomState>;
 
@@ -25,7 +25,5 @@ pub fn make_room_in<K: Eq + Hash, V>(table: &mut VocabMap<K, V>, additional: usi
 
 /// Grows a table to `len` entries, which may leave it half empty.
 pub fn reserve<T>(len: usize, try_reserve: impl FnOnce() -> Result<(), TryReserveError>) -> Result<()> {
-    let bytes = 2 * len * (size_of::<T>() + 1);
-    ensure_room(bytes, VOCABULARY)?;
-    try_reserve().map_err(|_| Error::out_of_memory(bytes, VOCABULARY))
+    grow::reserve(2 * len * (size_of::<T>() + 1), VOCABULARY, try_reserve)
 }
