@@ -8,6 +8,7 @@ use fancy_regex::Regex;
 
 /// From the top. Each name is a module in `src/` or a crate in `crates/`.
 const LAYERS: &[&[&str]] = &[
+    &["test-models"],
     &["capi"],
     &["context", "sampling", "grammar", "chat", "quantize", "self_check"],
     &["model"],
@@ -16,7 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["memory"],
     &["adapter"],
     &["vocab", "source"],
-    &["kernels"],
+    &["kernels", "gguf"],
     &["quant"],
     &["os"],
     &["error", "log"],
@@ -27,14 +28,7 @@ const ACROSS_THE_SEAM: &[(&str, &[&str])] =
     &[("context", &["kernels", "backend::cpu"]), ("model", &["kernels", "backend::cpu"])];
 
 /// Imports that break the rules and are yet to go.
-const OFFENDERS: &[(&str, &str)] = &[
-    ("model", "backend"),
-    ("program", "kernels"),
-    ("memory", "kernels"),
-    ("source", "kernels"),
-    ("source", "vocab"),
-    ("error", "os"),
-];
+const OFFENDERS: &[(&str, &str)] = &[("source", "vocab"), ("error", "os")];
 
 /// A path from the root of the library.
 type ItemPath<'a> = Vec<&'a str>;
@@ -201,8 +195,8 @@ fn every_form_of_an_import_is_seen() {
 
 #[test]
 fn each_rule_finds_its_fault() {
-    assert_eq!(fault("model", &["backend"]), Some("points up"));
-    assert_eq!(fault("memory", &["kernels", "LANES"]), Some("crosses the seam"));
+    assert_eq!(fault("backend", &["model"]), Some("points up"));
+    assert_eq!(fault("model", &["kernels", "LANES"]), Some("crosses the seam"));
     assert_eq!(fault("context", &["backend", "cpu", "Team"]), Some("crosses the seam"));
     assert_eq!(fault("context", &["backend", "Device"]), None);
     assert!(fault("context", &["new"]).is_some() && fault("context", &["*"]).is_some());
