@@ -1,8 +1,9 @@
 //! Checking a tensor, and reading it as floats.
 
 use super::{Source, TensorInfo};
-use crate::error::{Result, try_resize};
+use crate::error::Result;
 use crate::kernels::Matrix;
+use crate::os::grow::Grow;
 
 impl TensorInfo {
     /// Fails for a type that nothing here can decode.
@@ -26,7 +27,7 @@ impl TensorInfo {
 impl Source {
     pub fn floats(&self, tensor: &TensorInfo) -> Result<Vec<f32>> {
         let (mut values, mut done) = (Vec::new(), 0);
-        try_resize(&mut values, tensor.elements(), 0.0, &tensor.name)?;
+        values.try_resize(tensor.elements(), 0.0, &tensor.name)?;
         self.for_each_row(tensor, |row| {
             values[done..][..row.len()].copy_from_slice(row);
             done += row.len();
@@ -47,8 +48,8 @@ impl Source {
         let (ty, cols) = (tensor.ty, tensor.dims[0]);
         tensor.check_type()?;
         let (mut bytes, mut row) = (Vec::new(), Vec::new());
-        try_resize(&mut bytes, ty.row_bytes(cols), 0, &tensor.name)?;
-        try_resize(&mut row, cols, 0.0, &tensor.name)?;
+        bytes.try_resize(ty.row_bytes(cols), 0, &tensor.name)?;
+        row.try_resize(cols, 0.0, &tensor.name)?;
         for index in 0..tensor.elements() / cols.max(1) {
             self.read_at(tensor, index * bytes.len(), &mut bytes)?;
             Matrix { ty, rows: 1, cols, bytes: &bytes, packed: false }.read_row(0, &mut row);

@@ -23,7 +23,7 @@ use recipes::Recipe;
 
 const MAX_BLOCK: usize = 256;
 
-/// The scratch that [`encode`] needs.
+/// The scratch that [`crate::Kernels::encode`] needs.
 pub const ENCODE_LINES: usize = 3 * MAX_BLOCK;
 
 /// Rows to encode.

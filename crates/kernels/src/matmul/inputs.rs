@@ -98,7 +98,7 @@ impl InputFormat {
     }
 }
 
-/// Some of the rows that [`prepare`] wrote.
+/// Some of the rows that [`crate::Kernels::prepare`] wrote.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub format: InputFormat,

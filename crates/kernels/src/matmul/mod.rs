@@ -104,8 +104,8 @@ fn one_token<S: Simd, F: WeightForm<S>>(simd: S, product: &Product, sums: &mut [
         for range in pieces(0..row_blocks, at_once) {
             let blocks = matrix.blocks(simd, F::LAYOUT, panel, range.clone(), staging);
             let mut input = &input[range.start * F::PIECES * F::ONE_INPUT_BYTES..];
+            blocks.assert_whole(F::LAYOUT);
             for index in 0..blocks.len() {
-                // First, so that its checks move out of the loop.
                 let block = blocks.get(simd, F::LAYOUT, index);
                 let block_input;
                 (block_input, input) = input.split_at(F::PIECES * F::ONE_INPUT_BYTES);

@@ -39,6 +39,14 @@ impl<'a> Blocks<'a> {
         self.count
     }
 
+    /// Before a loop, this lets the checks of [`Self::get`] fold away inside it.
+    #[inline(always)]
+    pub fn assert_whole(&self, layout: BlockLayout) {
+        for plane in 0..PLANES {
+            assert!(self.planes[plane].len() == self.count * layout.plane_bytes(plane));
+        }
+    }
+
     #[inline(always)]
     pub fn get<S: Simd>(&self, simd: S, layout: BlockLayout, index: usize) -> Block<'a, S> {
         let mut planes = self.planes;
