@@ -13,7 +13,6 @@ SECTIONS = {
     "sequences": "23 sequences generating at once",
     "text": "tokenizing, grammar masks and sampling",
     "load": "from starting a process to its first token",
-    "threads": "8 threads on 2 cores, against 2 threads",
     "idle": "the CPU that a context takes between decodes",
     "quantize": "time and memory of quantizing the 1.5B shape",
     "quantize-error": "the logit error of SmolLM2 in each type",

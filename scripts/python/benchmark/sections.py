@@ -1,6 +1,5 @@
 """What is measured. Speeds drift from minute to minute, so the contenders take turns and medians are compared."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from .models import GROUPS, SMALL, Model
 from .places import UPSTREAM_SOURCE, vocabulary_file
 from .report import Speeds, Table, chart, figure
 
-PROMPT, GENERATED, DEPTH, SEQUENCES, MANY_THREADS = 256, 48, 3000, 23, 8
+PROMPT, GENERATED, DEPTH, SEQUENCES = 256, 48, 3000, 23
 SPEED_OPTIONS = ("-p", PROMPT, "-n", GENERATED, "-r", 1)
 IDLE_SECONDS = 2
 
@@ -176,19 +175,6 @@ def load(setup: Setup) -> Iterator[Table]:
     yield setup.against_upstream("Loading a file that the system has cached and decoding 8 tokens, ms", rows)
 
 
-def threads(setup: Setup) -> Iterator[Table]:
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:2])
-    try:
-        few, many = setup.in_turns("Threads", [2, MANY_THREADS], lambda n: _prompt_and_generation(SMALL, n, setup.ours))
-    finally:
-        os.sched_setaffinity(0, allowed)
-    kinds = zip(("Prompt", "Generating"), few, many, strict=True)
-    rows = [[kind, figure(two), figure(eight), f"{eight / two:.0%}"] for kind, two, eight in kinds]
-    header = ["", "2 threads", f"{MANY_THREADS} threads", "Kept"]
-    yield Table(f"More threads than cores: {SMALL.title} on 2 cores, tokens/s", header, rows)
-
-
 def idle(setup: Setup) -> Iterator[Table]:
     shares = []
     for engine in (setup.ours, setup.upstream):
@@ -202,5 +188,5 @@ def idle(setup: Setup) -> Iterator[Table]:
 
 
 SECTIONS: dict[str, Callable[[Setup], Iterator[Table]]] = {
-    section.__name__: section for section in (speed, depth, sequences, text, load, threads, idle)
+    section.__name__: section for section in (speed, depth, sequences, text, load, idle)
 }
