@@ -7,15 +7,13 @@
 
 #[cfg(not(llama_abi))]
 #[macro_use]
-extern crate llama_rs_error;
+pub extern crate llama_rs_error as error;
 #[cfg(not(llama_abi))]
 #[macro_use]
 pub extern crate llama_rs_os as os;
 
 #[cfg(not(llama_abi))]
 pub use os::log;
-#[cfg(not(llama_abi))]
-pub mod error;
 
 #[cfg(not(llama_abi))]
 #[allow(unsafe_code)]
@@ -49,6 +47,8 @@ pub mod program;
 #[cfg(not(llama_abi))]
 pub mod kernels;
 
+#[cfg(not(llama_abi))]
+pub mod metadata;
 #[cfg(not(llama_abi))]
 pub mod quant;
 #[cfg(not(llama_abi))]

@@ -16,7 +16,9 @@ const LAYERS: &[&[&str]] = &[
     &["program"],
     &["memory"],
     &["adapter"],
-    &["vocab", "source"],
+    &["source"],
+    &["vocab"],
+    &["metadata"],
     &["kernels", "gguf"],
     &["quant"],
     &["os"],
@@ -26,9 +28,6 @@ const LAYERS: &[&[&str]] = &[
 /// These point down, but would tie a model to what runs it.
 const ACROSS_THE_SEAM: &[(&str, &[&str])] =
     &[("context", &["kernels", "backend::cpu"]), ("model", &["kernels", "backend::cpu"])];
-
-/// Imports that break the rules and are yet to go.
-const OFFENDERS: &[(&str, &str)] = &[("source", "vocab"), ("error", "os")];
 
 /// A path from the root of the library.
 type ItemPath<'a> = Vec<&'a str>;
@@ -153,7 +152,7 @@ fn imports_point_down() {
                 let to = path.first().copied().unwrap_or_default();
                 // Within a crate, the other paths are its own.
                 let is_internal = own_crate.is_some() && !crates.iter().any(|name| name == to);
-                if is_internal || OFFENDERS.contains(&(from, to)) {
+                if is_internal {
                     continue;
                 }
                 if let Some(fault) = fault(from, &path) {

@@ -1,7 +1,8 @@
 //! Tokens to be processed together.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::{Cells, MAX_SEQUENCES, Position, PositionAxes, SequenceSet, sequence_index};
+use crate::os::grow::Grow;
 
 /// What a context accepts in a batch.
 #[derive(Clone, Copy, Debug)]
@@ -125,8 +126,5 @@ impl Batch {
 /// Returns where the items start.
 fn extend<T: Copy>(vec: &mut Vec<T>, items: &[T]) -> Result<usize> {
     let start = vec.len();
-    vec.try_reserve(items.len())
-        .map_err(|_| Error::out_of_memory((start + items.len()) * size_of::<T>(), "the batch"))?;
-    vec.extend_from_slice(items);
-    Ok(start)
+    vec.try_append(items, "the batch").map(|()| start)
 }

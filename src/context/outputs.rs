@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::error::{Result, try_resize};
+use crate::error::Result;
 use crate::model::Config;
 use crate::os::grow::Grow;
 
@@ -26,7 +26,7 @@ impl OutputTable {
         if len > self.values.len() {
             // Freed first: growing would copy, and hold both allocations for a moment.
             self.values = Vec::new();
-            try_resize(&mut self.values, len, 0.0, self.name)?;
+            self.values.try_resize(len, 0.0, self.name)?;
         }
         self.rows = rows;
         Ok(())
@@ -61,7 +61,7 @@ impl OutputTable {
     /// This row and all after it. Row 0 always exists: callers copy it without asking whether a batch filled it.
     pub fn starting_at(&mut self, row: usize) -> Result<*mut f32> {
         if self.values.is_empty() {
-            try_resize(&mut self.values, self.width, 0.0, self.name)?;
+            self.values.try_resize(self.width, 0.0, self.name)?;
         }
         // Through no slice, whose borrow would end the pointers that were handed out before.
         Ok(self.values.as_mut_ptr().wrapping_add(row * self.width))

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::batch::{Batch, Entry};
 use crate::adapter::Adapters;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::{
     CHECKPOINT_SPACING, Cells, Content, Ledger, MAX_SEQUENCES, MemoryLayout, PositionAxes, RopeFactors,
     SequenceSet, Sight, SnapshotRole, Step, StepOrigin, Token, text_position,
 };
+use crate::os::grow::Grow;
 use crate::os::memory::claim;
 
 /// A prompt's checkpoint lies this many tokens before its end, since a chat template words the start of an answer
@@ -147,7 +148,7 @@ impl StepPlan {
     }
 
     fn add_replay(&mut self, sequence: usize, tokens: Range<usize>, target: PlanTarget) -> Result<()> {
-        self.reserve(tokens.len())?;
+        self.steps.make_room(tokens.len(), "the batch")?;
         let (cells, fork) =
             (target.ledger.cells(), (tokens.len() > 2 * CHECKPOINT_SPACING).then(|| tokens.end - MARGIN));
         let (list, owners, mut block_end) = (cells.sequence(sequence), SequenceSet::of(sequence), 0);
@@ -173,7 +174,7 @@ impl StepPlan {
         causal: bool,
         PlanTarget { layout, adapters, .. }: PlanTarget,
     ) -> Result<()> {
-        self.reserve(batch.entries().len())?;
+        self.steps.make_room(batch.entries().len(), "the batch")?;
         let _claim =
             claim(if layout.replays() { batch.embedding_bytes() } else { 0 }, "the batch's embeddings")?;
         let mut begun = SequenceSet::default();
@@ -203,11 +204,6 @@ impl StepPlan {
             self.steps.push(Step { token, origin: StepOrigin::Batch(index), checkpoint });
         }
         Ok(())
-    }
-
-    fn reserve(&mut self, steps: usize) -> Result<()> {
-        let failure = |_| Error::out_of_memory(steps.saturating_mul(size_of::<Step>()), "the batch");
-        self.steps.try_reserve(steps).map_err(failure)
     }
 }
 

@@ -6,8 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::error::{Result, try_resize};
+use crate::error::Result;
 use crate::memory::{MAX_SEQUENCES, SequenceSet, Sight, Step};
+use crate::os::grow::Grow;
 
 /// Holds scratch space, so that splitting allocates nothing.
 #[derive(Default)]
@@ -53,7 +54,7 @@ impl Splitter {
 
     fn find_reach(&mut self, steps: &[Step]) -> Result<()> {
         self.later.resize(MAX_SEQUENCES, None);
-        try_resize(&mut self.reach, steps.len(), 0, "the batch")?;
+        self.reach.try_resize(steps.len(), 0, "the batch")?;
         let mut met = SequenceSet::default();
         for (index, step) in steps.iter().enumerate().rev() {
             let token = &step.token;

@@ -7,9 +7,8 @@ mod floats;
 mod folder;
 mod foreign;
 mod gguf;
-pub mod hf;
+mod hf;
 pub mod implied;
-mod metadata;
 mod ollama;
 mod origin;
 pub mod shards;
@@ -23,8 +22,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+pub use crate::metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use gguf::{ALIGNMENT, Header, StoredKeys, TensorEntry, header};
-pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use origin::{Kept, Stamps};
 pub use tensor::{TensorBytes, TensorInfo};
 

@@ -28,8 +28,8 @@ pub use tokens::Attributes;
 use std::ffi::CStr;
 
 use crate::error::{Result, Within};
+use crate::metadata::Metadata;
 use crate::os::grow::{Grow, try_collect};
-use crate::source::Metadata;
 use detokenize::Pieces;
 use encode::Encoder;
 use encode::pipeline::TokenizerPipeline;

@@ -4,7 +4,7 @@ use super::bytes::SPACE_MARK;
 use super::encode::pipeline::keys;
 use super::split::names::{self, Habits, NamedSplit};
 use crate::error::Result;
-use crate::source::Metadata;
+use crate::metadata::Metadata;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum VocabKind {

@@ -5,8 +5,8 @@ use super::split::names::Habits;
 use super::tokens::{Attributes, VocabTokens};
 use super::{VOCABULARY, bytes, hash_order};
 use crate::error::Result;
+use crate::metadata::Metadata;
 use crate::os::grow::try_collect;
-use crate::source::Metadata;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Specials {

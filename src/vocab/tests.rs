@@ -1,5 +1,5 @@
 use super::*;
-use crate::source::{Array, Value};
+use crate::metadata::{Array, Value};
 
 const CONTROL: i64 = 3;
 const USER_DEFINED: i64 = 4;

@@ -10,8 +10,8 @@ use hashbrown::HashTable;
 
 use super::{VOCABULARY, table};
 use crate::error::Result;
+use crate::metadata::{Array, Metadata, Strings, Value};
 use crate::os::grow::{Grow, try_collect};
-use crate::source::{Array, Metadata, Strings, Value};
 
 bitflags::bitflags! {
     /// Numbered as `llama_token_attr`.

@@ -84,7 +84,11 @@ impl Pages {
     }
 
     fn map(len: usize, plan: PagePlan, purpose: &str) -> Result<Self> {
-        let map = MmapOptions::new().no_reserve_swap().len(len.saturating_add(plan.alignment - 1)).map_anon();
+        let mut options = MmapOptions::new();
+        // Miri refuses the flag.
+        #[cfg(not(miri))]
+        options.no_reserve_swap();
+        let map = options.len(len.saturating_add(plan.alignment - 1)).map_anon();
         let map = map.map_err(|_| Error::out_of_memory(len, purpose))?;
         let start = map.as_ptr().align_offset(plan.alignment);
         // Only hints: a kernel without huge pages refuses both.

@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::error::{Result, try_resize};
+use crate::error::Result;
 use crate::kernels::{LANES, Line};
+use crate::os::grow::Grow;
 
 /// Starts on a cache line, and keeps the most memory that it ever needed.
 #[derive(Default)]
@@ -16,7 +17,7 @@ impl Buffer {
     /// What lies beyond the old length is unspecified.
     pub fn resize(&mut self, len: usize) -> Result<&mut [f32]> {
         if self.lines.len() < len.div_ceil(LANES) {
-            try_resize(&mut self.lines, len.div_ceil(LANES), Line::default(), "a ubatch's buffers")?;
+            self.lines.try_resize(len.div_ceil(LANES), Line::default(), "a ubatch's buffers")?;
         }
         self.len = len;
         Ok(self)

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::products::TASK_TOKENS;
 use super::rows::{sigmoid, softmax};
-use crate::error::{Result, try_resize};
+use crate::error::Result;
+use crate::os::grow::Grow;
 use crate::program::{ExpertGroups, Gating, RoutingRule};
 
 /// What the chosen weights are divided by if they are all zero.
@@ -47,7 +48,7 @@ pub struct Routing {
 impl Routing {
     /// `scores` has a row for each token, and is used up.
     pub fn route(&mut self, rule: &RoutingRule, scores: &mut [f32]) -> Result<()> {
-        try_resize(&mut self.visits, scores.len() / rule.n_expert * rule.n_used, (0, 0, 0.0), "routing")?;
+        self.visits.try_resize(scores.len() / rule.n_expert * rule.n_used, (0, 0, 0.0), "routing")?;
         for (token, weights) in scores.chunks_exact_mut(rule.n_expert).enumerate() {
             weigh(rule.gating, weights);
             self.choose(rule, weights);

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use super::fields::{Field, expect_fields};
 use super::{Reader, Writer};
-use crate::error::{Result, try_resize};
+use crate::error::Result;
 use crate::memory::{CacheShape, KvStore, Side};
+use crate::os::grow::Grow;
 use crate::quant::TensorType;
 
 /// Holds a row for each cell of a stream.
@@ -119,7 +120,7 @@ impl Section {
     fn buffers(&self, cells: usize) -> Result<(Vec<u8>, Vec<u8>)> {
         let mut whole = Vec::new();
         if self.transposed {
-            try_resize(&mut whole, cells * self.row_bytes, 0, "a layer of saved state")?;
+            whole.try_resize(cells * self.row_bytes, 0, "a layer of saved state")?;
         }
         Ok((vec![0; self.row_bytes], whole))
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::json_values::{self, PURPOSE};
-use crate::error::{Result, Within, try_resize};
+use crate::error::{Result, Within};
+use crate::metadata::ensure_room_for_json;
 use crate::os::grow::{Grow, ensure_room};
 use crate::source::foreign;
 use crate::source::store::Store;
@@ -31,21 +32,9 @@ fn contents(store: &Store) -> Result<Vec<u8>> {
     ensure!(store.len() <= MAX_BYTES, "larger than the limit of {} MiB", MAX_BYTES >> 20);
     ensure_room(store.len() as usize, "a file")?;
     let mut bytes = Vec::new();
-    try_resize(&mut bytes, store.len() as usize, 0, "a file")?;
+    bytes.try_resize(store.len() as usize, 0, "a file")?;
     store.read_exact_at(0, &mut bytes)?;
     Ok(bytes)
-}
-
-/// Fails unless there is memory for the values of this text, which can take eighty times its size.
-pub fn ensure_room_for(text: &[u8]) -> Result<()> {
-    let cost = |byte: &u8| match byte {
-        // The smallest node of a map, the smallest array, one more value, and its key in a half-full node.
-        b'{' => 640,
-        b'[' => 128,
-        b',' | b':' => 96,
-        _ => 1,
-    };
-    ensure_room(text.iter().map(cost).sum(), PURPOSE)
 }
 
 fn parse(path: &Path) -> Result<Value> {
@@ -54,7 +43,7 @@ fn parse(path: &Path) -> Result<Value> {
     ensure!(!matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]), "it is UTF-16; save it as UTF-8");
 
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    ensure_room_for(text)?;
+    ensure_room_for_json(text)?;
     let error = match json_values::parse(text)? {
         Ok(value) => return Ok(value),
         Err(error) => error,

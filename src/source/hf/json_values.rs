@@ -7,7 +7,7 @@ use serde_core::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, 
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
-use crate::os::grow::Grow;
+use crate::os::grow::{Grow, reserve};
 
 pub const PURPOSE: &str = "its JSON values";
 
@@ -60,8 +60,8 @@ impl<'de> Visitor<'de> for JsonBuilder<'_> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
         let mut copy = String::new();
-        copy.try_reserve_exact(text.len())
-            .map_err(|_| self.stop(Error::out_of_memory(text.len(), PURPOSE)))?;
+        reserve(text.len(), PURPOSE, || copy.try_reserve_exact(text.len()))
+            .map_err(|error| self.stop(error))?;
         Ok(Value::String(copy + text))
     }
 

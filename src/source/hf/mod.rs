@@ -4,7 +4,7 @@ mod attention;
 mod config;
 mod family;
 mod gemma;
-pub mod json;
+mod json;
 mod json_values;
 mod keys;
 mod naming;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::settings::Settings;
 use super::{json, json_values};
 use crate::error::{Result, Within};
+use crate::metadata::ensure_room_for_json;
 use crate::os::grow::Grow;
 use crate::source::foreign;
 use crate::source::store::Store;
@@ -77,7 +78,7 @@ fn read_table(store: &Store, store_index: usize) -> Result<Vec<Stored>> {
     text.try_resize(table_len as usize, 0, "a safetensors header")?;
     store.read_exact_at(len.len() as u64, &mut text)?;
 
-    json::ensure_room_for(&text)?;
+    ensure_room_for_json(&text)?;
     let table = json_values::parse(&text)?.map_err(|error| invalid!("the header is damaged: {error}"))?;
     let entries = Settings::new(&table)?.0.iter().filter(|(name, _)| *name != "__metadata__");
     let parse = |(name, entry): (&String, _)| {

@@ -7,7 +7,7 @@ use super::family::Switch;
 use super::gemma;
 use super::naming::{JOINED_EXPERTS, Renamed};
 use super::safetensors::Stored;
-use crate::error::{Result, try_resize};
+use crate::error::Result;
 use crate::kernels::Matrix;
 use crate::os::grow::Grow;
 use crate::quant::TensorType;
@@ -146,8 +146,8 @@ fn single(name: String, stored: &Stored, config: &HfConfig) -> Result<TensorInfo
 pub fn floats(source: &Source, tensor: &TensorInfo, elements: Range<usize>) -> Result<Vec<f32>> {
     let (ty, mut bytes, mut values) = (tensor.ty, Vec::new(), Vec::new());
     ensure!(!elements.is_empty(), "tensor '{}' is empty", tensor.name);
-    try_resize(&mut bytes, ty.row_bytes(elements.len()), 0, &tensor.name)?;
-    try_resize(&mut values, elements.len(), 0.0, &tensor.name)?;
+    bytes.try_resize(ty.row_bytes(elements.len()), 0, &tensor.name)?;
+    values.try_resize(elements.len(), 0.0, &tensor.name)?;
     source.read_at(tensor, ty.row_bytes(elements.start), &mut bytes)?;
     Matrix { ty, rows: 1, cols: values.len(), bytes: &bytes, packed: false }.read_row(0, &mut values);
     Ok(values)

@@ -8,8 +8,8 @@ use std::num::NonZeroU32;
 
 use super::merge::Merge;
 use crate::error::Result;
+use crate::metadata::Strings;
 use crate::os::grow::{Grow, try_collect};
-use crate::source::Strings;
 use crate::vocab::tokens::VocabTokens;
 use crate::vocab::{VOCABULARY, VocabMap, bytes, make_room_in, unicode};
 

@@ -40,7 +40,8 @@ impl<'a> Definition<'a> {
             (bytes, _) => {
                 let mut definition = Self::of_json(files, class, vocabulary).within(|| TOKENIZER)?;
                 if let Some(bytes) = bytes.as_ref().filter(|_| !definition.is_byte_level()) {
-                    definition.pieces = sentence_piece::Model::parse(bytes).within(|| SENTENCE_PIECE)?.pieces;
+                    definition.pieces =
+                        sentence_piece::SentencePieceModel::parse(bytes).within(|| SENTENCE_PIECE)?.pieces;
                 }
                 Ok(definition)
             }
@@ -105,7 +106,7 @@ impl<'a> Definition<'a> {
         class: Class<'a>,
         mut vocabulary: Vocabulary<'a>,
     ) -> Result<Self> {
-        let mut model = sentence_piece::Model::parse(bytes)?;
+        let mut model = sentence_piece::SentencePieceModel::parse(bytes)?;
         if model.is_unigram {
             return Err(unsupported!("a Unigram tokenizer must be converted to GGUF first"));
         }

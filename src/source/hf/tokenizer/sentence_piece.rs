@@ -18,7 +18,7 @@ pub struct Piece<'a> {
     pub score: f32,
 }
 
-pub struct Model<'a> {
+pub struct SentencePieceModel<'a> {
     pub pieces: Vec<Piece<'a>>,
     pub is_unigram: bool,
     rules: &'a [u8],
@@ -27,7 +27,7 @@ pub struct Model<'a> {
     mark_spaces: bool,
 }
 
-impl<'a> Model<'a> {
+impl<'a> SentencePieceModel<'a> {
     /// The file is a protocol buffer: field 1 repeats the pieces, 2 has the trainer's settings, 3 the normalizer's.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         const UNIGRAM: &[u8] = &[1];

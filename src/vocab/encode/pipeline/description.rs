@@ -8,7 +8,7 @@ use super::pattern::TextPattern;
 use super::pre_tokenize::{self, Behavior, PreTokenizer};
 use super::{bpe, word_piece};
 use crate::error::{Result, Within};
-use crate::source::hf::json::ensure_room_for;
+use crate::metadata::ensure_room_for_json;
 use crate::vocab::encode::charsmap::CharsMap;
 use crate::vocab::split::{patterns, regexes};
 use crate::vocab::unicode::NormalForm;
@@ -40,7 +40,7 @@ pub(super) enum ModelOptions {
 impl Description {
     pub fn parse(text: &[u8]) -> Result<Self> {
         Self::check_size(text.len())?;
-        ensure_room_for(text)?;
+        ensure_room_for_json(text)?;
         let json: Json = serde_json::from_slice(text).map_err(|error| invalid!("not valid JSON: {error}"))?;
         let ids = |name| json[name].as_array().into_iter().flatten().filter_map(Json::as_i64).collect();
         Ok(Self {

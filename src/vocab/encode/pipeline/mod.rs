@@ -15,8 +15,8 @@ pub use description::Description;
 
 use super::Session;
 use crate::error::{Result, Within};
+use crate::metadata::{Metadata, Strings};
 use crate::os::grow::Grow;
-use crate::source::{Metadata, Strings};
 use crate::vocab::partition::{Fragment, Partitioner};
 use crate::vocab::settings::VocabSettings;
 use crate::vocab::tokens::{Attributes, VocabTokens, numbers};

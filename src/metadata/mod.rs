@@ -1,6 +1,10 @@
 //! A model's key-value pairs, read leniently: any integer width serves if the value fits.
 
+mod json;
+
 use std::collections::HashMap;
+
+pub use json::ensure_room_for_json;
 
 use crate::error::Result;
 use crate::os::grow::Grow;
