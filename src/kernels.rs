@@ -62,7 +62,7 @@ fn best(tiers: &[Tier]) -> ActiveTier {
         }
         Some((tier.name, kernels))
     };
-    tiers.iter().rev().find_map(usable).expect("every CPU has the portable tier")
+    tiers.iter().rev().find_map(usable).expect("only a build with LLAMA_ONLY_TIER lacks kernels for a CPU")
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ pub struct Tier {
     pub trusted: bool,
 }
 
-/// The one tier to compile, for a quick build. The portable one then stays as the reference, in its compact form.
+/// The one tier to compile, for a quick build.
 const ONLY: &[u8] = match option_env!("LLAMA_ONLY_TIER") {
     Some(name) => name.as_bytes(),
     None => &[],
@@ -28,6 +28,9 @@ const ONLY: &[u8] = match option_env!("LLAMA_ONLY_TIER") {
 const fn is_built(tier: &str) -> bool {
     ONLY.is_empty() || ONLY.eq_ignore_ascii_case(tier.as_bytes())
 }
+
+/// Whether a tier that is not trusted is built. The portable one then stays to check it, in its compact form.
+const NEEDS_REFERENCE: bool = is_built("avx-vnni") || is_built("avx512-vnni") || is_built(MATRIX_TIER);
 
 const _: () = {
     let mut index = 0;
@@ -52,7 +55,13 @@ macro_rules! tier {
 pub static TIERS: &[Tier] = &[
     Tier {
         name: "portable",
-        detect: if is_built("portable") { || Some(Box::new(Portable)) } else { || Some(Box::new(Compact)) },
+        detect: if is_built("portable") {
+            || Some(Box::new(Portable))
+        } else if NEEDS_REFERENCE {
+            || Some(Box::new(Compact))
+        } else {
+            || None
+        },
         trusted: true,
     },
     #[cfg(target_arch = "x86_64")]

@@ -16,7 +16,8 @@ use samples::{SampleHead, convolved, delta_outputs, product};
 const TOLERANCE: f32 = 1e-4;
 
 pub fn against_portable(kernels: &dyn Kernels) -> Result<()> {
-    let portable = (TIERS[0].detect)().expect("every CPU has the portable tier");
+    let portable =
+        (TIERS[0].detect)().ok_or_else(|| llama_rs_error::unsupported!("this build has no portable tier"))?;
     for ((name, found), (_, expected)) in outputs(kernels).into_iter().zip(outputs(&*portable)) {
         let error = relative_error(&found, &expected);
         ensure!(error < TOLERANCE, "{name} differs from the portable kernel by {error:e}");
