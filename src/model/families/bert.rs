@@ -1,16 +1,21 @@
 //! BERT encoders, for embeddings and reranking: learned positions, and a layer norm after each block.
 
 use super::parts::{attention, ungated_ffn};
-use crate::program::Activation;
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::blocks::{Classifier, Layer, Network, Residual};
 use crate::model::loader::Loader;
-use crate::model::{Config, extensions};
-use super::{Family, family};
 use crate::model::rope::RopeKind;
+use crate::model::{Config, extensions};
+use crate::program::Activation;
 
-pub const FAMILIES: &[Family] = &[
-family(c"bert", 13, RopeKind::None, build).sizes(&[(3, "17M"), (6, "22M"), (24, "335M")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (12, 384) => Some("33M"), (12, 768) => Some("109M"), _ => None })];
+pub const FAMILIES: &[Family] = &[family(c"bert", 13, RopeKind::None, build)
+    .sizes(&[(3, "17M"), (6, "22M"), (24, "335M")])
+    .size_by_shape(|config| match (config.n_layer, config.n_embd) {
+        (12, 384) => Some("33M"),
+        (12, 768) => Some("109M"),
+        _ => None,
+    })];
 
 fn build(loader: &mut Loader) -> Result<Network> {
     let Config { n_embd, n_vocab, n_ctx_train, n_cls_out, ref rope, .. } = *loader.config;

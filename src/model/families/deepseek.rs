@@ -1,17 +1,21 @@
 //! DeepSeek V2, V3 and R1, and the models that are converted as one: MLA, and shared beside routed experts.
 
 use super::parts::{dense_then_experts, usual_decoder};
-use crate::program::{Gating, Linear, Temperature, TensorPart};
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::Config;
 use crate::model::blocks::{Mla, MlaQuery, Network};
 use crate::model::loader::Loader;
+use crate::model::rope::RopeKind::Normal;
 use crate::model::rope::RopeSettings;
-use super::{Family, family};
-use crate::model::rope::RopeKind::{Normal};
+use crate::program::{Gating, Linear, Temperature, TensorPart};
 
-pub const FAMILIES: &[Family] = &[
-family(c"deepseek2", 78, Normal, build).sizes(&[(27, "16B"), (47, "30B.A3B"), (60, "236B"), (61, "671B")])];
+pub const FAMILIES: &[Family] = &[family(c"deepseek2", 78, Normal, build).sizes(&[
+    (27, "16B"),
+    (47, "30B.A3B"),
+    (60, "236B"),
+    (61, "671B"),
+])];
 
 /// The vocabulary by which GLM 4.7 Flash is known. Its first files do not say that it gates by a sigmoid.
 const GLM_TOKENS: usize = 154_880;
@@ -37,7 +41,10 @@ fn mla(loader: &mut Loader) -> Result<Mla> {
     let dim_query = keys.nonzero("attention.key_length_mla")?.unwrap_or(*head_dim_k);
     let dim_value = keys.nonzero("attention.value_length_mla")?.unwrap_or(*head_dim_v);
     let rope_dims = 2 * rope.pairs;
-    ensure!(rope_dims < dim_query, "RoPE rotates {rope_dims} values, which leaves none of a query's {dim_query}");
+    ensure!(
+        rope_dims < dim_query,
+        "RoPE rotates {rope_dims} values, which leaves none of a query's {dim_query}"
+    );
 
     let [query_to_latent, latent_to_value] = expansions(loader, rank, dim_query - rope_dims, dim_value)?;
     Ok(Mla {
@@ -75,8 +82,10 @@ fn expansions(loader: &mut Loader, rank: usize, dim_key: usize, dim_value: usize
     loader.skip("attn_k_b");
     loader.skip("attn_v_b");
     let stride = dim_key + dim_value;
-    let (shape, keys) =
-        ([rank, n_head * stride], TensorPart { transposed: true, ..TensorPart::stack(0..dim_key, n_head, stride) });
+    let (shape, keys) = (
+        [rank, n_head * stride],
+        TensorPart { transposed: true, ..TensorPart::stack(0..dim_key, n_head, stride) },
+    );
     let values = TensorPart::stack(dim_key..stride, n_head, stride);
     Ok([loader.part("attn_kv_b", &shape, keys)?, loader.part("attn_kv_b", &shape, values)?])
 }

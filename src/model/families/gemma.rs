@@ -1,21 +1,29 @@
 //! Gemma 1 to 3. From the second on there is a norm on each side of each block, and a sliding window in most layers.
 
 use super::parts::{
-    SwaLayers, attention, decoder, normed_attention, gated_ffn, sandwiched_ffn, sandwiched_attention,
-    usual_decoder, swa_rope, with_embedding_head,
+    SwaLayers, attention, decoder, gated_ffn, normed_attention, sandwiched_attention, sandwiched_ffn,
+    swa_rope, usual_decoder, with_embedding_head,
 };
-use crate::program::Activation;
-use crate::error::Result;
-use crate::model::blocks::{Attention, Layer, Network, Ffn, Residual};
-use crate::model::loader::Loader;
-use crate::source::implied;
 use super::{Family, family};
-use crate::model::rope::RopeKind::{Neox};
+use crate::error::Result;
+use crate::model::blocks::{Attention, Ffn, Layer, Network, Residual};
+use crate::model::loader::Loader;
+use crate::model::rope::RopeKind::Neox;
+use crate::program::Activation;
+use crate::source::implied;
 
 pub const FAMILIES: &[Family] = &[
-family(c"gemma", 51, Neox, build_gemma1).sizes(&[(18, "2B"), (28, "7B")]),
-family(c"gemma2", 52, Neox, build_gemma2).sizes(&[(26, "2B"), (42, "9B"), (46, "27B")]),
-family(c"gemma3", 53, Neox, build_gemma3).sizes(&[(18, "270M"), (26, "1B"), (32, "8B"), (34, "4B"), (48, "12B"), (62, "27B")])];
+    family(c"gemma", 51, Neox, build_gemma1).sizes(&[(18, "2B"), (28, "7B")]),
+    family(c"gemma2", 52, Neox, build_gemma2).sizes(&[(26, "2B"), (42, "9B"), (46, "27B")]),
+    family(c"gemma3", 53, Neox, build_gemma3).sizes(&[
+        (18, "270M"),
+        (26, "1B"),
+        (32, "8B"),
+        (34, "4B"),
+        (48, "12B"),
+        (62, "27B"),
+    ]),
+];
 
 fn build_gemma1(loader: &mut Loader) -> Result<Network> {
     let mut network = usual_decoder(loader, attention, geglu)?;

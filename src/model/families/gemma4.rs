@@ -4,20 +4,19 @@ use std::f32::consts::FRAC_1_SQRT_2;
 
 use super::gemma::{geglu, gemma, sandwiched_geglu};
 use super::parts::{HeadLayout, SwaLayers, attention_of, experts, sandwiched_attention, with_head_norms};
-use crate::program::{Activation, Norm, Reach};
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::Config;
 use crate::model::blocks::{
-    Attention, Moe, Block, KvSource, Layer, PerLayerEmbeddings, Network, PerLayerInput,
-    Residual,
+    Attention, Block, KvSource, Layer, Moe, Network, PerLayerEmbeddings, PerLayerInput, Residual,
 };
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;
-use super::{Family, family};
-use crate::model::rope::RopeKind::{Neox};
+use crate::model::rope::RopeKind::Neox;
+use crate::program::{Activation, Norm, Reach};
 
-pub const FAMILIES: &[Family] = &[
-family(c"gemma4", 55, Neox, build).sizes(&[(30, "26B.A4B"), (35, "E2B"), (42, "E4B"), (60, "31B")])];
+pub const FAMILIES: &[Family] =
+    &[family(c"gemma4", 55, Neox, build).sizes(&[(30, "26B.A4B"), (35, "E2B"), (42, "E4B"), (60, "31B")])];
 
 fn build(loader: &mut Loader) -> Result<Network> {
     let (swa, keys) = (SwaLayers::read(loader)?, loader.keys());
@@ -66,7 +65,9 @@ fn attention(loader: &mut Loader, swa: &SwaLayers, swa_dim: usize) -> Result<Att
 
 fn check_sharing(network: &Network) -> Result<()> {
     for (index, layer) in network.layers.iter().enumerate() {
-        if let Block::Attention(Attention { kv: KvSource::OfLayer(source), heads, .. }) = &layer.blocks[0].block {
+        if let Block::Attention(Attention { kv: KvSource::OfLayer(source), heads, .. }) =
+            &layer.blocks[0].block
+        {
             let fits = network.layers[*source].memory().kv.is_some_and(|(_, own)| own == *heads);
             ensure!(fits, "layer {index} shares the cache of layer {source}, which has other heads");
         }

@@ -1,19 +1,24 @@
 //! GLM-4, with a norm on each side of each block, and GLM-4.5, with DeepSeek's experts.
 
 use super::parts::{
-    attention, decoder, dense_then_experts, joined_swiglu, pre_norm, sandwiched_ffn,
-    sandwiched_attention, with_head_norms,
+    attention, decoder, dense_then_experts, joined_swiglu, pre_norm, sandwiched_attention, sandwiched_ffn,
+    with_head_norms,
 };
-use crate::program::Gating;
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::blocks::{Layer, Network};
 use crate::model::loader::Loader;
-use super::{Family, family};
 use crate::model::rope::RopeKind::{Neox, Normal};
+use crate::program::Gating;
 
 pub const FAMILIES: &[Family] = &[
-family(c"glm4", 85, Normal, build).or_mrope().sizes(&[(17, "1B"), (40, "9B"), (61, "32B")]),
-family(c"glm4moe", 86, Neox, build_moe).or_mrope().sizes(&[(46, "106B.A12B"), (48, "102B.A12B"), (92, "355B.A32B")])];
+    family(c"glm4", 85, Normal, build).or_mrope().sizes(&[(17, "1B"), (40, "9B"), (61, "32B")]),
+    family(c"glm4moe", 86, Neox, build_moe).or_mrope().sizes(&[
+        (46, "106B.A12B"),
+        (48, "102B.A12B"),
+        (92, "355B.A32B"),
+    ]),
+];
 
 fn build(loader: &mut Loader) -> Result<Network> {
     decoder(loader, |loader| {

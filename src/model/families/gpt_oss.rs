@@ -1,16 +1,15 @@
 //! OpenAI's gpt-oss: a short window in every other layer, attention sinks, and experts with biases.
 
 use super::parts::{SwaLayers, attention, decoder, experts, pre_norm, swa_rope};
-use crate::program::Activation;
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::blocks::{Attention, Network};
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;
-use super::{Family, family};
-use crate::model::rope::RopeKind::{Neox};
+use crate::model::rope::RopeKind::Neox;
+use crate::program::Activation;
 
-pub const FAMILIES: &[Family] = &[
-family(c"gpt-oss", 128, Neox, build).sizes(&[(24, "20B"), (36, "120B")])];
+pub const FAMILIES: &[Family] = &[family(c"gpt-oss", 128, Neox, build).sizes(&[(24, "20B"), (36, "120B")])];
 
 fn build(loader: &mut Loader) -> Result<Network> {
     let (swa, width) = (SwaLayers::read(loader)?, loader.keys().size("expert_feed_forward_length", None)?);

@@ -1,17 +1,25 @@
 //! IBM's Granite and OpenBMB's MiniCPM: Llama with a factor on its embeddings, scores, updates and logits.
 
 use super::parts::{attention, dense_or_experts, optional_shared_expert, usual_decoder};
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::blocks::{Attention, Block, Network};
 use crate::model::loader::Loader;
+use crate::model::rope::RopeKind::Normal;
 use crate::source::implied;
-use super::{Family, family};
-use crate::model::rope::RopeKind::{Normal};
 
 pub const FAMILIES: &[Family] = &[
-family(c"granite", 104, Normal, build).sizes(&[(32, "3B"), (64, "30B")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (40, 2048) => Some("2B"), (40, 2560) => Some("3B"), (40, 4096) => Some("8B"), _ => None }),
-family(c"granitemoe", 105, Normal, build_moe).sizes(&[(24, "1B.A400M"), (32, "3B.A800M")]),
-family(c"minicpm", 49, Normal, build_minicpm).sizes(&[(40, "2B"), (52, "1B")])];
+    family(c"granite", 104, Normal, build).sizes(&[(32, "3B"), (64, "30B")]).size_by_shape(|config| {
+        match (config.n_layer, config.n_embd) {
+            (40, 2048) => Some("2B"),
+            (40, 2560) => Some("3B"),
+            (40, 4096) => Some("8B"),
+            _ => None,
+        }
+    }),
+    family(c"granitemoe", 105, Normal, build_moe).sizes(&[(24, "1B.A400M"), (32, "3B.A800M")]),
+    family(c"minicpm", 49, Normal, build_minicpm).sizes(&[(40, "2B"), (52, "1B")]),
+];
 
 /// What holds where the file is silent.
 #[derive(Default)]

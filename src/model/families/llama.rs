@@ -2,22 +2,37 @@
 //! differ from it in a name or in what they make of positions.
 
 use super::parts::{attention, decoder, dense_or_experts, pre_norm, swiglu, usual_decoder};
+use super::{Family, UNKNOWN_SIZE, family};
 use crate::error::Result;
+use crate::model::Config;
 use crate::model::blocks::{Attention, Network};
 use crate::model::loader::Loader;
+use crate::model::rope::RopeKind::{Neox, Normal};
 use crate::model::rope::RopeSettings;
 use crate::program::Temperature;
 use crate::source::implied;
-use super::{Family, family, UNKNOWN_SIZE};
-use crate::model::rope::RopeKind::{Neox, Normal};
-use crate::model::Config;
 
 pub const FAMILIES: &[Family] = &[
-family(c"internlm2", 48, Normal, build_dense).sizes(&[(32, "7B"), (48, "20B")]),
-family(c"llama", 1, Normal, build).sizes(&[(16, "1B"), (22, "1B"), (26, "3B"), (28, "3B"), (30, "256M"), (32, "8B"), (36, "8B"), (40, "13B"), (48, "34B"), (60, "30B"), (80, "70B")]).size_by_shape(llama_size),
-family(c"mistral3", 144, Normal, build_mistral3).sizes(&[(26, "3B"), (34, "8B"), (40, "14B")]),
-family(c"seed_oss", 137, Neox, build_seed_oss).sizes(&[(64, "36B")]),
-family(c"smollm3", 127, Normal, build_smollm3).sizes(&[(36, "3B")])];
+    family(c"internlm2", 48, Normal, build_dense).sizes(&[(32, "7B"), (48, "20B")]),
+    family(c"llama", 1, Normal, build)
+        .sizes(&[
+            (16, "1B"),
+            (22, "1B"),
+            (26, "3B"),
+            (28, "3B"),
+            (30, "256M"),
+            (32, "8B"),
+            (36, "8B"),
+            (40, "13B"),
+            (48, "34B"),
+            (60, "30B"),
+            (80, "70B"),
+        ])
+        .size_by_shape(llama_size),
+    family(c"mistral3", 144, Normal, build_mistral3).sizes(&[(26, "3B"), (34, "8B"), (40, "14B")]),
+    family(c"seed_oss", 137, Neox, build_seed_oss).sizes(&[(64, "36B")]),
+    family(c"smollm3", 127, Normal, build_smollm3).sizes(&[(36, "3B")]),
+];
 
 fn build(loader: &mut Loader) -> Result<Network> {
     usual_decoder(loader, attention, dense_or_experts)
@@ -48,11 +63,7 @@ fn build_mistral3(loader: &mut Loader) -> Result<Network> {
 fn build_smollm3(loader: &mut Loader) -> Result<Network> {
     let no_rope = implied::no_rope(&loader.config.architecture);
     let rope = |layer| !no_rope.is_some_and(|period| period.marks(layer));
-    usual_decoder(
-        loader,
-        |loader| Ok(Attention { rope: rope(loader.layer), ..attention(loader)? }),
-        swiglu,
-    )
+    usual_decoder(loader, |loader| Ok(Attention { rope: rope(loader.layer), ..attention(loader)? }), swiglu)
 }
 
 fn llama_size(config: &Config) -> Option<&'static str> {

@@ -24,7 +24,9 @@ fn build(loader: &mut Loader) -> Result<Network> {
         let block: Block = match loader.sizes() {
             LayerSizes { n_ff: 0, n_head_kv: 0, .. } => mamba2(loader)?.into(),
             LayerSizes { n_ff: 0, .. } => Attention { rope: false, ..attention(loader)? }.into(),
-            LayerSizes { n_ff, .. } if loader.config.n_expert == 0 => ungated_ffn(loader, "", n_ff, RELU_SQUARED)?.into(),
+            LayerSizes { n_ff, .. } if loader.config.n_expert == 0 => {
+                ungated_ffn(loader, "", n_ff, RELU_SQUARED)?.into()
+            }
             LayerSizes { .. } => moe(loader)?.into(),
         };
         // Control vectors for these models are made with llama.cpp, which steers only where an FFN ends.
@@ -48,9 +50,13 @@ fn moe(loader: &mut Loader) -> Result<Moe> {
         ..RoutingRule::best(n_expert_used, n_expert)
     };
     let outer = latent.unwrap_or(n_embd);
-    let (up, down) = (loader.experts("ffn_up_exps", outer, width)?, loader.experts("ffn_down_exps", width, outer)?);
+    let (up, down) =
+        (loader.experts("ffn_up_exps", outer, width)?, loader.experts("ffn_down_exps", width, outer)?);
     let latent = match loader.has("ffn_latent_down") || outer != n_embd {
-        true => Some([loader.linear("ffn_latent_down", n_embd, outer)?, loader.linear("ffn_latent_up", outer, n_embd)?]),
+        true => Some([
+            loader.linear("ffn_latent_down", n_embd, outer)?,
+            loader.linear("ffn_latent_up", outer, n_embd)?,
+        ]),
         false => None,
     };
     Ok(Moe {
@@ -59,6 +65,9 @@ fn moe(loader: &mut Loader) -> Result<Moe> {
         rule,
         experts: Ffn { gate: None, up, down, activation: RELU_SQUARED },
         latent,
-        shared: Some(SharedExpert { ffn: ungated_ffn(loader, "_shexp", shared_width, RELU_SQUARED)?, weight: None }),
+        shared: Some(SharedExpert {
+            ffn: ungated_ffn(loader, "_shexp", shared_width, RELU_SQUARED)?,
+            weight: None,
+        }),
     })
 }

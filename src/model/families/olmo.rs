@@ -1,16 +1,17 @@
 //! Ai2's OLMo 2 and 3, and OLMoE. Their queries and keys are normed over all heads at once.
 
 use super::parts::{SwaLayers, attention, decoder, experts, output_normed, usual_decoder};
+use super::{Family, family};
 use crate::error::Result;
 use crate::model::blocks::{Attention, Network, RowNorms};
 use crate::model::loader::Loader;
 use crate::model::rope::RopeConfig;
-use super::{Family, family};
-use crate::model::rope::RopeKind::{Neox};
+use crate::model::rope::RopeKind::Neox;
 
 pub const FAMILIES: &[Family] = &[
-family(c"olmo2", 71, Neox, build).sizes(&[(16, "1B"), (32, "7B"), (40, "13B"), (64, "32B")]),
-family(c"olmoe", 72, Neox, build_moe).sizes(&[(16, "A1.7B")])];
+    family(c"olmo2", 71, Neox, build).sizes(&[(16, "1B"), (32, "7B"), (40, "13B"), (64, "32B")]),
+    family(c"olmoe", 72, Neox, build_moe).sizes(&[(16, "A1.7B")]),
+];
 
 /// OLMo 3 adds a sliding window, within which RoPE is not stretched.
 fn build(loader: &mut Loader) -> Result<Network> {

@@ -3,21 +3,50 @@
 use super::parts::{
     attention, experts, gated_shared_expert, normed_attention, swiglu, usual_decoder, with_embedding_head,
 };
-use crate::error::Result;
-use crate::model::blocks::{Classifier, Moe, Block, Network};
-use crate::model::loader::Loader;
 use super::{Family, family, llama};
+use crate::error::Result;
+use crate::model::blocks::{Block, Classifier, Moe, Network};
+use crate::model::loader::Loader;
 use crate::model::rope::RopeKind::{Mrope, Neox};
 use crate::model::rope::Sections::{Consecutive, Interleaved};
 
 pub const FAMILIES: &[Family] = &[
-family(c"qwen2", 24, Neox, llama::build_dense).sizes(&[(24, "1B"), (28, "7B"), (32, "7B"), (36, "3B"), (40, "13B"), (48, "14B"), (64, "32B"), (80, "70B")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (24, 1024) => Some("0.5B"), (28, 1536) => Some("1.5B"), (40, _) if config.first_layer().n_head == 20 => Some("4B"), _ => None }),
-family(c"qwen2moe", 25, Neox, build_qwen2_moe).sizes(&[(24, "A2.7B"), (28, "57B.A14B")]),
-family(c"qwen2vl", 26, Mrope(Consecutive), llama::build_dense),
-family(c"qwen3", 28, Neox, build_qwen3).sizes(&[(28, "1.7B"), (36, "8B"), (40, "14B"), (64, "32B")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (28, 1024) => Some("0.6B"), (36, 2560) => Some("4B"), _ => None }),
-family(c"qwen3moe", 29, Neox, build_qwen3_moe).sizes(&[(48, "30B.A3B"), (94, "235B.A22B")]),
-family(c"qwen3vl", 32, Mrope(Interleaved), build_qwen3_vl).sizes(&[(28, "1.7B"), (36, "8B"), (64, "32B")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (36, 2560) => Some("4B"), _ => None }),
-family(c"qwen3vlmoe", 33, Mrope(Interleaved), build_qwen3_vl_moe).sizes(&[(48, "30B.A3B"), (94, "235B.A22B")])];
+    family(c"qwen2", 24, Neox, llama::build_dense)
+        .sizes(&[
+            (24, "1B"),
+            (28, "7B"),
+            (32, "7B"),
+            (36, "3B"),
+            (40, "13B"),
+            (48, "14B"),
+            (64, "32B"),
+            (80, "70B"),
+        ])
+        .size_by_shape(|config| match (config.n_layer, config.n_embd) {
+            (24, 1024) => Some("0.5B"),
+            (28, 1536) => Some("1.5B"),
+            (40, _) if config.first_layer().n_head == 20 => Some("4B"),
+            _ => None,
+        }),
+    family(c"qwen2moe", 25, Neox, build_qwen2_moe).sizes(&[(24, "A2.7B"), (28, "57B.A14B")]),
+    family(c"qwen2vl", 26, Mrope(Consecutive), llama::build_dense),
+    family(c"qwen3", 28, Neox, build_qwen3)
+        .sizes(&[(28, "1.7B"), (36, "8B"), (40, "14B"), (64, "32B")])
+        .size_by_shape(|config| match (config.n_layer, config.n_embd) {
+            (28, 1024) => Some("0.6B"),
+            (36, 2560) => Some("4B"),
+            _ => None,
+        }),
+    family(c"qwen3moe", 29, Neox, build_qwen3_moe).sizes(&[(48, "30B.A3B"), (94, "235B.A22B")]),
+    family(c"qwen3vl", 32, Mrope(Interleaved), build_qwen3_vl)
+        .sizes(&[(28, "1.7B"), (36, "8B"), (64, "32B")])
+        .size_by_shape(|config| match (config.n_layer, config.n_embd) {
+            (36, 2560) => Some("4B"),
+            _ => None,
+        }),
+    family(c"qwen3vlmoe", 33, Mrope(Interleaved), build_qwen3_vl_moe)
+        .sizes(&[(48, "30B.A3B"), (94, "235B.A22B")]),
+];
 
 fn build_qwen2_moe(loader: &mut Loader) -> Result<Network> {
     usual_decoder(loader, attention, |loader| {

@@ -4,19 +4,30 @@ use super::parts::{
     HeadLayout, attention_of, decoder, pre_norm, swiglu, with_embedding_head, with_head_norms,
 };
 use super::qwen::experts_and_shared;
-use crate::program::{Activation, DeltaHeads, Linear, Norm, ValueOrder};
-use crate::error::Result;
-use crate::model::blocks::{DeltaNet, Block, Network};
-use crate::model::loader::Loader;
-use crate::source::implied::{self, Period};
 use super::{Family, family};
+use crate::error::Result;
+use crate::model::blocks::{Block, DeltaNet, Network};
+use crate::model::loader::Loader;
 use crate::model::rope::RopeKind::{Mrope, Neox};
-use crate::model::rope::Sections::{Interleaved};
+use crate::model::rope::Sections::Interleaved;
+use crate::program::{Activation, DeltaHeads, Linear, Norm, ValueOrder};
+use crate::source::implied::{self, Period};
 
 pub const FAMILIES: &[Family] = &[
-family(c"qwen35", 34, Mrope(Interleaved), build).sizes(&[(24, "2B"), (32, "9B"), (64, "27B")]).size_by_shape(|config| match (config.n_layer, config.n_embd) { (24, 1024) => Some("0.8B"), (32, 2560) => Some("4B"), _ => None }),
-family(c"qwen35moe", 35, Mrope(Interleaved), build_moe).sizes(&[(40, "35B.A3B"), (48, "122B.A10B"), (60, "397B.A17B")]),
-family(c"qwen3next", 31, Neox, build_next).sizes(&[(48, "80B.A3B")])];
+    family(c"qwen35", 34, Mrope(Interleaved), build)
+        .sizes(&[(24, "2B"), (32, "9B"), (64, "27B")])
+        .size_by_shape(|config| match (config.n_layer, config.n_embd) {
+            (24, 1024) => Some("0.8B"),
+            (32, 2560) => Some("4B"),
+            _ => None,
+        }),
+    family(c"qwen35moe", 35, Mrope(Interleaved), build_moe).sizes(&[
+        (40, "35B.A3B"),
+        (48, "122B.A10B"),
+        (60, "397B.A17B"),
+    ]),
+    family(c"qwen3next", 31, Neox, build_next).sizes(&[(48, "80B.A3B")]),
+];
 
 fn build(loader: &mut Loader) -> Result<Network> {
     let network = hybrid(loader, ValueOrder::Cycling, swiglu)?;
