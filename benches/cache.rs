@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::ops::Range;
 use std::time::Instant;
 
-use llama::backend::host;
+use llama::backend::cpu::CpuStore;
 use llama::error::Result;
 use llama::memory::state::{Image, Reader, Scope, Writer, save};
 use llama::memory::{
@@ -38,8 +38,11 @@ fn memory(tokens: i32, second_layer: LayerMemory) -> Result<Memory> {
         n_ubatch: UBATCH,
         swa_full: false,
         long_rope: None,
+        on_devices: false,
     };
-    Memory::new(MemoryLayout::new(&shape, settings)?, &|shape, n_cells| host().kv_store(shape, n_cells))
+    Memory::new(MemoryLayout::new(&shape, settings)?, &|layout, cache| {
+        Ok(Box::new(CpuStore::new(layout.cache(cache).clone(), capacity.cells)?))
+    })
 }
 
 fn fill(memory: &Memory, positions: Range<i32>) -> Result<()> {
@@ -51,7 +54,8 @@ fn fill(memory: &Memory, positions: Range<i32>) -> Result<()> {
     let mut placement = Placement::default();
     for first in positions.clone().step_by(UBATCH) {
         let steps: Vec<Step> = (first..positions.end).take(UBATCH).map(step).collect();
-        placement.place(&steps, memory.layout(), &mut memory.ledger(), &mut *memory.claim()?)?;
+        placement.place(&steps, memory.layout(), &mut memory.ledger())?;
+        memory.claim()?.commit(memory.ledger().cells(), |_| 0)?;
         placement.finish(&mut memory.ledger());
     }
     Ok(())

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-// Bytes of RAM.
+// Bytes of RAM. What lies on GPUs is not counted.
 struct llama_rs_memory_estimate {
     // The weights, but for mapped tables of which only some rows are read.
     size_t weights;
@@ -96,8 +96,12 @@ LLAMA_API void llama_rs_set_batch_rules(struct llama_context *ctx, bool gaps, bo
 // Calls `visit` for each cell in use, in ascending order, and once for each sequence that the cell belongs to.
 LLAMA_API void llama_rs_memory_visit(llama_memory_t mem, llama_rs_cell_callback visit, void *user_data);
 
-// The bytes that a context needs for its model's weights, for a full cache, and for computing. False on failure.
-LLAMA_API bool llama_rs_context_bytes(const struct llama_context *ctx, size_t *weights, size_t *cache, size_t *compute);
+// The bytes of the host's memory that a context needs for its model's weights, for a full cache, and for computing. False on failure.
+LLAMA_API
+bool llama_rs_context_bytes(const struct llama_context *ctx,
+                            size_t *weights,
+                            size_t *cache,
+                            size_t *compute);
 
 #ifdef __cplusplus
 }

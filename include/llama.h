@@ -141,18 +141,23 @@ enum llama_attention_type {
     LLAMA_ATTENTION_TYPE_NON_CAUSAL = 1,
 };
 
-// All three run the same attention. They differ only in the layout of saved state.
+// GPUs use flash attention unless they lack it, or it is disabled and they split by layers.
+// On the CPU they differ only in the layout of saved state.
 enum llama_flash_attn_type {
     LLAMA_FLASH_ATTN_TYPE_AUTO = -1,
     LLAMA_FLASH_ATTN_TYPE_DISABLED = 0,
     LLAMA_FLASH_ATTN_TYPE_ENABLED = 1,
 };
 
-// How to share a model among GPUs. Has no effect.
+// How to share a model among GPUs.
 enum llama_split_mode {
+    // Use only `main_gpu`.
     LLAMA_SPLIT_MODE_NONE = 0,
+    // Give each some layers.
     LLAMA_SPLIT_MODE_LAYER = 1,
+    // The same as LLAMA_SPLIT_MODE_TENSOR.
     LLAMA_SPLIT_MODE_ROW = 2,
+    // Give each a part of every layer.
     LLAMA_SPLIT_MODE_TENSOR = 3,
 };
 
@@ -448,7 +453,7 @@ struct llama_context_params {
     uint32_t n_seq_max;
     // No effect.
     uint32_t n_rs_seq;
-    // No effect: a batch may have any number of outputs.
+    // The outputs that GPUs make room for at the start; 0 for `n_batch`. A batch may have more.
     uint32_t n_outputs_max;
     // No effect.
     uint32_t n_outputs_max_per_seq;
@@ -488,11 +493,11 @@ struct llama_context_params {
     void *abort_callback_data;
     // See `llama_set_embeddings`.
     bool embeddings;
-    // No effect.
+    // Keep a layer's cache on its GPU.
     bool offload_kqv;
     // Count tokens for `llama_perf_context`, but do not time them.
     bool no_perf;
-    // No effect.
+    // Upload the host's weights to a GPU for large ubatches.
     bool op_offload;
     // Let SWA layers keep every token, instead of the last window and ubatch.
     bool swa_full;
@@ -525,7 +530,7 @@ struct llama_perf_context_data {
     int32_t n_reallocs_diff;
 };
 
-// Places the tensors whose names match a pattern. Has no effect.
+// Places the matrices whose names match a regular expression.
 struct llama_model_tensor_buft_override {
     const char *pattern;
     ggml_backend_buffer_type_t buft;
@@ -546,15 +551,19 @@ struct llama_model_kv_override {
     };
 };
 
-// Start from `llama_model_default_params`. The fields about devices are accepted and have no effect.
+// Start from `llama_model_default_params`.
 struct llama_model_params {
+    // An array that ends with NULL, or NULL for every GPU.
     ggml_backend_dev_t *devices;
+    // NULL, or an array that ends at a NULL pattern. The first match wins.
     const struct llama_model_tensor_buft_override *tensor_buft_overrides;
+    // How many of the last layers go to GPUs, the output among them; negative for all.
     int32_t n_gpu_layers;
     enum llama_split_mode split_mode;
     enum llama_load_mode load_mode;
     enum llama_lazy_mode lazy_mode;
     int32_t main_gpu;
+    // Each device's share. NULL or all zeros go by their free memory.
     const float *tensor_split;
     // If NULL, progress is logged as dots.
     llama_progress_callback progress_callback;
@@ -567,6 +576,7 @@ struct llama_model_params {
     bool check_tensors;
     // Rearrange weights for speed. If false, mapped weights stay in pages that processes can share.
     bool use_extra_bufts;
+    // Has no effect: the host's weights are never pinned.
     bool no_host;
     // Read no weights. Such a model, and contexts on it, only tell how much memory they would need.
     bool no_alloc;
@@ -747,10 +757,10 @@ LLAMA_API bool llama_supports_mmap(void);
 // Always true.
 LLAMA_API bool llama_supports_mlock(void);
 
-// Always false: GPU options are accepted, and everything runs on the CPU.
+// Whether there is a ggml of version 1.x with a GPU or the RPC back end.
 LLAMA_API bool llama_supports_gpu_offload(void);
 
-// Always false.
+// Whether there is a ggml of version 1.x with the RPC back end.
 LLAMA_API bool llama_supports_rpc(void);
 
 // Unsupported: returns false, so that the caller samples from the logits. Removing a sampler with NULL succeeds.
@@ -1197,6 +1207,9 @@ LLAMA_API llama_token llama_model_decoder_start_token(const struct llama_model *
 // Whether the model generates by diffusion.
 LLAMA_API bool llama_model_is_diffusion(const struct llama_model *model);
 
+// The layers after `llama_model_n_layer` that only draft tokens. They are not run, but count in `n_gpu_layers`.
+LLAMA_API int32_t llama_model_n_layer_nextn(const struct llama_model *model);
+
 // Writes a model as one GGUF file, with the `kv_overrides` that it was loaded with. On failure it logs the cause
 // and leaves the path as it was. A model that was read from a pipe or a memory stream cannot be saved.
 LLAMA_API void llama_model_save_to_file(const struct llama_model *model, const char *path_model);
@@ -1500,9 +1513,6 @@ LLAMA_API enum llama_dflash_variant llama_model_dflash_variant(const struct llam
 
 // Always 0: draft heads are unsupported.
 LLAMA_API int32_t llama_model_dflash_selector_top_k(const struct llama_model *model);
-
-// Always 0: draft heads are unsupported.
-LLAMA_API int32_t llama_model_n_layer_nextn(const struct llama_model *model);
 
 // Always NULL: draft heads are unsupported.
 LLAMA_API const int32_t *llama_model_target_layer_ids(const struct llama_model *model);

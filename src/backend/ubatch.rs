@@ -1,5 +1,7 @@
 //! All that one run of a program reads and writes, but for the weights.
 
+use std::ops::Range;
+
 use crate::adapter::Adapters;
 use crate::memory::{Position, Views};
 use crate::program::{Output, Rope};
@@ -34,22 +36,41 @@ pub struct Surroundings {
     pub is_second_text: bool,
 }
 
-/// Each of the outputs that are wanted has a row for each of `tokens`.
+/// The rows of a batch's outputs that belong to one of its ubatches.
 #[derive(Default)]
 pub struct OutputRows<'a> {
-    /// In ascending order.
+    /// Those that have a row, in ascending order.
     pub tokens: &'a [u32],
-    pub logits: Option<&'a mut [f32]>,
-    pub embeddings: Option<&'a mut [f32]>,
-    pub states: Option<&'a mut [f32]>,
+    pub first_row: usize,
+    /// Whole, since an executor may still owe earlier ubatches their rows.
+    pub tables: OutputTables<'a>,
 }
 
 impl OutputRows<'_> {
+    /// `None` if the output is not wanted, or no token has one.
     pub fn get(&mut self, output: Output) -> Option<&mut [f32]> {
-        match output {
-            Output::Logits => self.logits.as_deref_mut(),
-            Output::Embeddings => self.embeddings.as_deref_mut(),
-            Output::States => self.states.as_deref_mut(),
+        self.tables.rows(output, self.first_row..self.first_row + self.tokens.len())
+    }
+}
+
+/// By [`Output`]: the values of each that is wanted, and the width of its rows.
+#[derive(Default)]
+pub struct OutputTables<'a>(pub [(&'a mut [f32], usize); 3]);
+
+impl OutputTables<'_> {
+    pub fn rows(&mut self, output: Output, rows: Range<usize>) -> Option<&mut [f32]> {
+        let (values, width) = &mut self.0[output as usize];
+        values.get_mut(rows.start * *width..rows.end * *width).filter(|values| !values.is_empty())
+    }
+}
+
+/// Moves each row's `computed` logits to the end of its `n_vocab`. The tokens before them are impossible.
+pub(super) fn spread(logits: &mut [f32], computed: usize, n_vocab: usize) {
+    if computed < n_vocab {
+        for row in (0..logits.len() / n_vocab).rev() {
+            let possible = (row + 1) * n_vocab - computed;
+            logits.copy_within(row * computed..(row + 1) * computed, possible);
+            logits[row * n_vocab..possible].fill(f32::NEG_INFINITY);
         }
     }
 }

@@ -8,6 +8,7 @@ use super::ggml::ggml_numa_strategy;
 use super::guard::guard;
 use super::pointers::copy_text;
 use super::{host_ggml, no_effect, stock_program};
+use crate::backend::ggml;
 use crate::os::once::Once;
 
 const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
@@ -117,14 +118,14 @@ pub extern "C-unwind" fn llama_supports_mlock() -> bool {
     true
 }
 
-/// Always false: GPU options are accepted, and everything runs on the CPU.
+/// Whether there is a ggml of version 1.x with a GPU or the RPC back end.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_supports_gpu_offload() -> bool {
-    false
+    guard(false, || Ok(ggml::offers().contains(&true)))
 }
 
-/// Always false.
+/// Whether there is a ggml of version 1.x with the RPC back end.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_supports_rpc() -> bool {
-    false
+    guard(false, || Ok(matches!(ggml::offers(), [_, true])))
 }

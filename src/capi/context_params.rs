@@ -53,7 +53,8 @@ pub enum llama_attention_type {
     LLAMA_ATTENTION_TYPE_NON_CAUSAL = 1,
 }
 
-/// All three run the same attention. They differ only in the layout of saved state.
+/// GPUs use flash attention unless they lack it, or it is disabled and they split by layers.
+/// On the CPU they differ only in the layout of saved state.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, IntoBytes, TryFromBytes)]
 pub enum llama_flash_attn_type {
@@ -98,7 +99,7 @@ pub struct llama_context_params {
     pub n_seq_max: u32,
     /// No effect.
     pub n_rs_seq: u32,
-    /// No effect: a batch may have any number of outputs.
+    /// The outputs that GPUs make room for at the start; 0 for `n_batch`. A batch may have more.
     pub n_outputs_max: u32,
     /// No effect.
     pub n_outputs_max_per_seq: u32,
@@ -138,11 +139,11 @@ pub struct llama_context_params {
     pub abort_callback_data: *mut c_void,
     /// See `llama_set_embeddings`.
     pub embeddings: bool,
-    /// No effect.
+    /// Keep a layer's cache on its GPU.
     pub offload_kqv: bool,
     /// Count tokens for `llama_perf_context`, but do not time them.
     pub no_perf: bool,
-    /// No effect.
+    /// Upload the host's weights to a GPU for large ubatches.
     pub op_offload: bool,
     /// Let SWA layers keep every token, instead of the last window and ubatch.
     pub swa_full: bool,
@@ -231,6 +232,9 @@ impl llama_context_params {
             rotate_cache: true,
             swa_full: self.swa_full,
             flash_attention: self.flash_attn_type.get()? != LLAMA_FLASH_ATTN_TYPE_DISABLED,
+            n_outputs: self.n_outputs_max as usize,
+            offload_kqv: self.offload_kqv,
+            op_offload: self.op_offload,
             rope: self.rope()?,
             pooling: match self.pooling_type.get()? {
                 LLAMA_POOLING_TYPE_UNSPECIFIED => None,

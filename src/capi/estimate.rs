@@ -11,7 +11,7 @@ use super::pointers::path;
 use crate::context::{Context, Estimate};
 use crate::os::memory;
 
-/// Bytes of RAM.
+/// Bytes of RAM. What lies on GPUs is not counted.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct llama_rs_memory_estimate {

@@ -3,12 +3,14 @@
 //! Nothing is remembered between calls, since the host may load or unload its ggml at any time.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 
 use super::ggml::{ggml_backend_buffer_type_t, ggml_context, ggml_log_callback, ggml_tensor, gguf_context};
 use super::pointers::c_string;
+use crate::backend::ggml;
 use crate::error::Result;
 use crate::os::grow::Grow;
+use crate::os::loaded;
 use crate::quant::TensorType;
 use crate::source::TensorInfo;
 
@@ -18,11 +20,13 @@ use crate::source::TensorInfo;
 ///
 /// `F` must be the function's own pointer type.
 pub unsafe fn find<F>(name: &CStr) -> Result<F> {
-    // SAFETY: the name ends in a NUL.
-    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
-    if address.is_null() {
-        return Err(unsupported!("this call needs {} from the program's ggml", name.to_string_lossy()));
-    }
+    // SAFETY: the caller's contract.
+    unsafe { function_at(loaded::global(name), name) }
+}
+
+unsafe fn function_at<F>(address: Option<NonNull<c_void>>, name: &CStr) -> Result<F> {
+    let address = address
+        .ok_or_else(|| unsupported!("this call needs {} from the program's ggml", name.to_string_lossy()))?;
     // SAFETY: by the caller's contract `F` is a function pointer.
     Ok(unsafe { std::mem::transmute_copy(&address) })
 }
@@ -33,7 +37,10 @@ macro_rules! host_functions {
         unsafe fn $name($($argument: $ty),*) -> Result<$result> {
             let name = c_string(stringify!($name).as_bytes());
             // SAFETY: this is the signature in ggml's headers, and the caller keeps the function's contract.
-            unsafe { find::<unsafe extern "C" fn($($ty),*) -> $result>(&name).map(|call| call($($argument),*)) }
+            unsafe {
+                let call = function_at::<unsafe extern "C" fn($($ty),*) -> $result>(ggml::ggml_symbol(&name), &name)?;
+                Ok(call($($argument),*))
+            }
         }
     )*};
 }
@@ -48,8 +55,7 @@ struct InitParams {
 host_functions! {
     fn ggml_time_init() -> ();
     fn ggml_log_set(callback: ggml_log_callback, data: *mut c_void) -> ();
-    fn ggml_backend_reg_count() -> usize;
-    fn ggml_backend_load_all() -> ();
+    fn ggml_backend_dev_type(device: *mut c_void) -> i32;
     fn ggml_backend_cpu_buffer_type() -> ggml_backend_buffer_type_t;
 
     fn gguf_get_meta_size(gguf: *const gguf_context) -> usize;
@@ -69,15 +75,16 @@ host_functions! {
     fn ggml_backend_buffer_free(buffer: *mut c_void) -> ();
 }
 
-/// Official builds keep even their CPU back end in a plug-in, and leave it to libllama to load it.
 pub fn load_backends() {
-    // SAFETY: these take no arguments and may be called at any time.
-    unsafe {
-        let _ = ggml_time_init();
-        if matches!(ggml_backend_reg_count(), Ok(0)) {
-            let _ = ggml_backend_load_all();
-        }
-    }
+    // SAFETY: it takes no arguments and may be called at any time.
+    let _ = unsafe { ggml_time_init() };
+    ggml::load_backends();
+}
+
+/// `device` must be one of the host's ggml.
+pub unsafe fn is_gpu(device: *mut c_void) -> bool {
+    // SAFETY: the caller's contract.
+    unsafe { ggml_backend_dev_type(device) }.is_ok_and(|kind| kind != 0)
 }
 
 pub unsafe fn set_log_callback(callback: ggml_log_callback, data: *mut c_void) {

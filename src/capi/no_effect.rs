@@ -11,12 +11,12 @@ use super::model::params::llama_split_mode::LLAMA_SPLIT_MODE_LAYER;
 use super::stock_program;
 use crate::context::Context;
 
-const ON_THE_CPU: &str = "all runs on the CPU";
+const ON_THE_CPU: &str = "no GPU is in use";
 
 /// After `LLAMA_RS_`.
-const VARIABLES: [&str; 5] = ["CHECK_MEMORY", "CHECK_RELEASE", "CORES", "MAX_WORKERS", "TIER"];
+const VARIABLES: [&str; 6] = ["CHECK_MEMORY", "CHECK_RELEASE", "CORES", "GGML", "MAX_WORKERS", "TIER"];
 /// How those of the project's own scripts begin.
-const SCRIPTS_VARIABLES: [&str; 5] = ["CACHE", "CARGO", "CROSS", "QEMU", "TEST"];
+const SCRIPTS_VARIABLES: [&str; 6] = ["CACHE", "CARGO", "CROSS", "NOT_TESTED", "QEMU", "TEST"];
 
 fn say(setting: &str, reason: &str) {
     let line = format!("libllama-rs: {setting} has no effect: {reason}");
@@ -55,11 +55,20 @@ pub fn in_process() {
     }
 }
 
-pub unsafe fn in_model(params: &llama_model_params) {
+pub unsafe fn in_model(params: &llama_model_params, has_gpus: bool) {
     // SAFETY: by the caller's contract each list is null or has an element, if only the one that ends it.
     let (device, share, placed) = unsafe {
         (params.devices.as_ref(), params.tensor_split.as_ref(), params.tensor_buft_overrides.as_ref())
     };
+    say_once! {
+        params.no_host => "no_host (--no-host)", "the host's weights are never pinned";
+        params.lazy_mode != LLAMA_LAZY_MODE_AUTO.into() => "lazy_mode", "mapped tables are always read as needed";
+        params.load_mtp => "load_mtp", "MTP layers are not run";
+        params.load_mode == LLAMA_LOAD_MODE_DIRECT_IO.into() => "direct I/O", "the file is read through the page cache";
+    }
+    if has_gpus {
+        return;
+    }
     say_once! {
         !matches!(params.n_gpu_layers, -1 | 0) => "n_gpu_layers (-ngl)", ON_THE_CPU;
         device.is_some_and(|device| !device.is_null()) => "devices (--device)", ON_THE_CPU;
@@ -67,10 +76,6 @@ pub unsafe fn in_model(params: &llama_model_params) {
         params.main_gpu > 0 => "main_gpu (--main-gpu)", ON_THE_CPU;
         share.is_some_and(|&share| share != 0.0) => "tensor_split (--tensor-split)", ON_THE_CPU;
         placed.is_some_and(|placed| !placed.pattern.is_null()) => "tensor_buft_overrides (-ot, --cpu-moe)", ON_THE_CPU;
-        params.no_host => "no_host (--no-host)", ON_THE_CPU;
-        params.lazy_mode != LLAMA_LAZY_MODE_AUTO.into() => "lazy_mode", "mapped tables are always read as needed";
-        params.load_mtp => "load_mtp", "MTP layers are not run";
-        params.load_mode == LLAMA_LOAD_MODE_DIRECT_IO.into() => "direct I/O", "the file is read through the page cache";
     }
 }
 
@@ -78,7 +83,8 @@ pub fn in_context(params: &llama_context_params, context: &Context) {
     let is_mla =
         || context.layout().is_some_and(|layout| layout.full.layers().any(|(_, layer)| layer.heads.mla));
     say_once! {
-        params.moe_cache_size > 0 => "moe_cache_size", ON_THE_CPU;
+        params.moe_cache_size > 0 => "moe_cache_size", "the host's experts are not cached on a GPU";
+        !params.offload_kqv && context.model().device.splits_tensors() => "offload_kqv (-nkvo)", "GPUs that split tensors keep their cache";
         params.type_v.0 != params.type_k.0 && is_mla() => "type_v (-ctv)", "an MLA cache has only rows of type_k";
     }
     of_backend_sampling(!params.samplers.is_null() && params.n_samplers > 0);

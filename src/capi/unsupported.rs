@@ -91,12 +91,6 @@ pub extern "C-unwind" fn llama_model_dflash_selector_top_k(model: *const llama_m
     0
 }
 
-/// Always 0: draft heads are unsupported.
-#[unsafe(no_mangle)]
-pub extern "C-unwind" fn llama_model_n_layer_nextn(model: *const llama_model) -> i32 {
-    0
-}
-
 /// Always NULL: draft heads are unsupported.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn llama_model_target_layer_ids(model: *const llama_model) -> *const i32 {

@@ -66,7 +66,7 @@ pub unsafe extern "C-unwind" fn llama_rs_memory_visit(
     });
 }
 
-/// The bytes that a context needs for its model's weights, for a full cache, and for computing. False on failure.
+/// The bytes of the host's memory that a context needs for its model's weights, for a full cache, and for computing. False on failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn llama_rs_context_bytes(
     ctx: *const llama_context,

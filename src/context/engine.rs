@@ -11,18 +11,20 @@ use super::pooling::Pooled;
 use super::runner::Runner;
 use super::split::Splitter;
 use super::ubatch::{UbatchBuilder, UbatchJob};
+use crate::backend::Executor;
 use crate::error::{ErrorKind, Result};
 use crate::memory::{
     CacheId, CacheTypes, Capacity, Memory, MemoryLayout, MemorySettings, SequenceSet, Step, Stores,
 };
 use crate::model::{Model, Pooling};
-use crate::program::Rope;
 use crate::source::Kept;
 
 /// The part of a context that computes. A model loaded without its weights gets none.
 pub struct Engine {
     model: Arc<Model>,
     sizes: Sizes,
+    /// Whether GPUs keep some of the memory.
+    on_devices: bool,
     pub runner: Runner,
     pub outputs: Outputs,
     pub pooled: Pooled,
@@ -52,11 +54,12 @@ enum Afterwards {
 }
 
 impl Engine {
-    pub fn new(model: &Arc<Model>, rope: Rope, sizes: Sizes) -> Result<Self> {
-        Ok(Self {
-            model: Arc::clone(model),
+    pub fn new(runner: Runner, sizes: Sizes, on_devices: bool) -> Self {
+        let model = Arc::clone(&runner.model);
+        Self {
             sizes,
-            runner: Runner::new(Arc::clone(model), rope),
+            on_devices,
+            runner,
             outputs: Outputs::new(&model.config),
             pooled: Pooled::new(&model.config),
             checker: Checker::default(),
@@ -65,7 +68,8 @@ impl Engine {
             ubatch: UbatchBuilder::default(),
             appended: Vec::new(),
             scratch: None,
-        })
+            model,
+        }
     }
 
     /// Adds a batch to the memory. If it is aborted, the ubatches that finished stay; any other failure leaves the
@@ -199,22 +203,22 @@ impl Engine {
         plan.rebuilt.iter().for_each(|&(sequence, len)| memory.ledger().rewind(sequence, len));
         memory.ledger().begin_batch(plan.continued(), splitter.ubatches().len());
         appended.clear();
-        let result = splitter.ubatches().iter().try_for_each(|steps| {
-            let before = appended.len();
-            let result =
-                ubatch.run(&mut job, &plan.steps[steps.clone()], appended).and_then(|()| check_weights());
-            let kept = match &result {
-                Ok(()) if afterwards == Afterwards::Keep => return result,
-                Err(error) if error.kind() == ErrorKind::Cancelled => before,
-                _ => 0,
-            };
-            let mut ledger = memory.ledger();
-            if result.is_err() {
-                plan.rebuilt.iter().for_each(|&(sequence, len)| ledger.forget_derived(sequence, len));
+        // The cells that stay if the batch is aborted.
+        let mut completed = 0;
+        let ran = splitter.ubatches().iter().try_for_each(|steps| {
+            ubatch.run(&mut job, &plan.steps[steps.clone()], appended).and_then(|()| check_weights())?;
+            if afterwards == Afterwards::Forget {
+                memory.ledger().retract(appended.drain(..).as_slice());
             }
-            ledger.retract(appended.drain(kept..).as_slice());
-            result
+            completed = appended.len();
+            Ok(())
         });
+        let result = job.finish().and(ran);
+        if let Err(error) = &result {
+            let mut ledger = memory.ledger();
+            plan.rebuilt.iter().for_each(|&(sequence, len)| ledger.forget_derived(sequence, len));
+            ledger.retract(&appended[if error.kind() == ErrorKind::Cancelled { completed } else { 0 }..]);
+        }
         memory.ledger().end_batch();
         plan.clear();
         result
@@ -226,21 +230,27 @@ impl Engine {
         {
             return Ok(Arc::clone(memory));
         }
-        let capacity = Capacity { cells: tokens.next_power_of_two(), unified: true, ..self.sizes.capacity };
-        let settings = MemorySettings {
-            capacity,
-            types: CacheTypes::EXACT,
-            n_ubatch: tokens,
-            swa_full: true,
-            long_rope: None,
-        };
-        let mut layout = MemoryLayout::new(&self.model.config.memory, settings)?;
-        layout.checkpoints = 0;
+        let layout = scratch_layout(&self.model, self.sizes, tokens, self.on_devices)?;
         self.scratch = None;
-        Ok(Arc::clone(self.scratch.insert(Arc::new(new_memory(&self.model, layout)?))))
+        Ok(Arc::clone(self.scratch.insert(Arc::new(new_memory(&*self.runner.executor, layout)?))))
     }
 }
 
-pub fn new_memory(model: &Model, layout: MemoryLayout) -> Result<Memory> {
-    Memory::new(layout, &|shape, n_cells| model.device.kv_store(shape, n_cells))
+pub fn scratch_layout(model: &Model, sizes: Sizes, tokens: usize, on_devices: bool) -> Result<MemoryLayout> {
+    let settings = MemorySettings {
+        capacity: Capacity { cells: tokens.next_power_of_two(), unified: true, ..sizes.capacity },
+        // A GPU attends to halves anyway, and needs room for all cells at once.
+        types: if on_devices { CacheTypes::HALVES } else { CacheTypes::EXACT },
+        n_ubatch: tokens,
+        swa_full: true,
+        long_rope: None,
+        on_devices,
+    };
+    let mut layout = MemoryLayout::new(&model.config.memory, settings)?;
+    layout.checkpoints = 0;
+    Ok(layout)
+}
+
+pub fn new_memory(executor: &dyn Executor, layout: MemoryLayout) -> Result<Memory> {
+    Memory::new(layout, &|layout, cache| executor.kv_store(layout, cache))
 }

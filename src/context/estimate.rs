@@ -18,7 +18,7 @@ pub struct Estimate {
 }
 
 impl Context {
-    /// The memory in use once each sequence has had a prompt of `tokens`, or with `None` of as many as fit.
+    /// The host's memory in use once each sequence has had a prompt of `tokens`, or with `None` of as many as fit.
     pub fn estimate(&self, tokens: Option<usize>) -> Estimate {
         let (capacity, footprint) = (self.sizes.capacity, self.model.footprint);
         let tokens = tokens.unwrap_or(usize::MAX).min(capacity.cells_per_sequence());
@@ -26,7 +26,12 @@ impl Context {
         Estimate {
             weights: footprint.private + mapped,
             mapped,
-            cache: self.layout.as_ref().map_or(0, |layout| layout.bytes_for(capacity.sequences, tokens)),
+            cache: self.host_layout().map_or(0, |layout| {
+                layout.bytes_for(
+                    capacity.sequences,
+                    if layout.keeps_streams_apart() { usize::MAX } else { tokens },
+                )
+            }),
             compute: self.compute_bytes(tokens.saturating_mul(capacity.sequences).min(self.sizes.n_ubatch)),
             other: FIXED_BYTES + BYTES_PER_TOKEN * self.model.config.n_vocab,
         }

@@ -25,11 +25,13 @@ pub use estimate::Estimate;
 pub use lendable::Lendable;
 pub use options::{Mode, Options, Sizes, Threads};
 pub use perf::{BatchTotals, Perf};
+use runner::Runner;
 use seal::Provenance;
 pub use state::{FileKind, StateExtent, StateFile};
 pub use ubatch::ObserverCallback;
 
 use crate::adapter::{Adapters, ControlVector, Lora};
+use crate::backend::{GpuUse, MemoryUse};
 use crate::error::Result;
 pub use crate::memory::MAX_SEQUENCES;
 use crate::memory::{Memory, MemoryLayout};
@@ -39,14 +41,6 @@ use crate::source::Kept;
 
 /// Asked during a batch whether to stop.
 pub type AbortCallback = Arc<dyn Fn() -> bool + Send + Sync>;
-
-/// The bytes that a context takes once its cache is full and it has run a ubatch of `n_ubatch` tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MemoryUse {
-    pub model: usize,
-    pub context: usize,
-    pub compute: usize,
-}
 
 /// What a host may read and set at any time. A batch keeps the mode and the rules that it began with.
 pub struct Controls {
@@ -65,27 +59,42 @@ pub struct Context {
     /// An encoder has no memory, and so no layout.
     layout: Option<MemoryLayout>,
     memory: Option<Arc<Memory>>,
+    gpu_use: Vec<GpuUse>,
     controls: Mutex<Controls>,
     engine: Option<Lendable<Engine>>,
 }
 
 impl Context {
     pub fn new(model: Arc<Model>, options: &Options) -> Result<Self> {
+        let options =
+            &Options { offload_kqv: options.offload_kqv || model.device.splits_tensors(), ..options.clone() };
         let mode = Mode::resolve(options, &model.config);
         let sizes = Sizes::resolve(options, model.config.n_ctx_train, mode.causal)?;
         let rope = model.rope(&options.rope, sizes.capacity.cells_per_sequence());
         let has_memory = model.config.is_decoder && !mode.takes_whole_texts(&model.config);
-        let layout = has_memory
-            .then(|| MemoryLayout::new(&model.config.memory, options.memory_settings(sizes, rope.long_rope)));
-        let layout = layout.transpose()?;
+        let on_devices =
+            options.offload_kqv && (0..model.config.n_layer).any(|layer| model.device.is_offloaded(layer));
+        let settings = options.memory_settings(sizes, rope.long_rope, on_devices);
+        let layout = has_memory.then(|| MemoryLayout::new(&model.config.memory, settings)).transpose()?;
+        let mut executor = Arc::clone(&model.device).executor(options.executor_settings(sizes))?;
         let memory = layout.clone().map(|mut layout| {
             if !model.has_weights() {
                 // Nothing can be computed, so no cell is needed.
                 layout.capacity.cells = 0;
             }
-            engine::new_memory(&model, layout).map(Arc::new)
+            engine::new_memory(&*executor, layout).map(Arc::new)
         });
-        let engine = || Engine::new(&model, rope, sizes).map(Lendable::new);
+        let memory = memory.transpose()?;
+        let gpu_use = match (model.lowered(), &layout) {
+            (Ok(lowered), Some(layout)) => executor.reserve(&lowered.programs.forward, &rope, layout)?,
+            (Ok(lowered), None) => {
+                let layout = engine::scratch_layout(&model, sizes, sizes.n_ubatch, on_devices)?;
+                executor.reserve(&lowered.programs.forward, &rope, &layout)?
+            }
+            (Err(_), _) => Vec::new(),
+        };
+        let engine =
+            || Lendable::new(Engine::new(Runner::new(Arc::clone(&model), rope, executor), sizes, on_devices));
         let (rules, perf) = Default::default();
         let context = Self {
             sizes,
@@ -96,9 +105,10 @@ impl Context {
                 options.rope.freq_scale.unwrap_or(model.config.rope.freq_scale),
             ),
             layout,
-            memory: memory.transpose()?,
+            memory,
+            gpu_use,
             controls: Mutex::new(Controls { mode, rules, abort: Arc::new(|| false), perf }),
-            engine: model.has_weights().then(engine).transpose()?,
+            engine: model.has_weights().then(engine),
             model,
         };
         context.log_sizes();
@@ -180,12 +190,22 @@ impl Context {
         Ok(())
     }
 
+    /// Of the host.
     pub fn memory_use(&self) -> MemoryUse {
         MemoryUse {
             model: self.model.weight_bytes(),
-            context: self.layout.as_ref().map_or(0, MemoryLayout::full_bytes),
+            context: self.host_layout().map_or(0, |layout| layout.full_bytes()),
             compute: self.compute_bytes(self.sizes.n_ubatch),
         }
+    }
+
+    pub fn gpu_use(&self) -> &[GpuUse] {
+        &self.gpu_use
+    }
+
+    fn host_layout(&self) -> Option<MemoryLayout> {
+        let layout = self.layout.as_ref()?;
+        Some(layout.only(|layer| !(layout.on_devices && self.model.device.is_offloaded(layer))))
     }
 
     /// The buffers for a ubatch of this many tokens, with an output for each sequence.

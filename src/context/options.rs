@@ -1,5 +1,6 @@
 //! What a caller asks of a context, and the sizes and modes that follow from it.
 
+use crate::backend::ExecutorSettings;
 use crate::error::Result;
 use crate::memory::{CacheTypes, Capacity, MAX_SEQUENCES, MemorySettings, SIZE_STEP};
 use crate::model::{Config, Pooling, RopeOverrides, RopeScaling};
@@ -21,8 +22,12 @@ pub struct Options {
     pub rotate_cache: bool,
     /// Whether SWA layers keep the tokens that have left the window.
     pub swa_full: bool,
-    /// There is only one attention. This picks the layout of saved state that upstream expects in that mode.
+    /// The CPU has only one attention. There this picks the layout of saved state that upstream expects in that mode.
     pub flash_attention: bool,
+    /// The most outputs that GPUs make room for at the start; 0 for `n_batch`.
+    pub n_outputs: usize,
+    pub offload_kqv: bool,
+    pub op_offload: bool,
     pub rope: RopeOverrides,
     /// `None` for the model's own.
     pub pooling: Option<Pooling>,
@@ -33,7 +38,12 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn memory_settings(&self, sizes: Sizes, long_rope: Option<usize>) -> MemorySettings {
+    pub(super) fn memory_settings(
+        &self,
+        sizes: Sizes,
+        long_rope: Option<usize>,
+        on_devices: bool,
+    ) -> MemorySettings {
         let types = CacheTypes { key: self.type_k, value: self.type_v, rotate: self.rotate_cache };
         MemorySettings {
             capacity: sizes.capacity,
@@ -41,7 +51,14 @@ impl Options {
             n_ubatch: sizes.n_ubatch,
             swa_full: self.swa_full,
             long_rope,
+            on_devices,
         }
+    }
+
+    pub(super) fn executor_settings(&self, Sizes { n_ubatch, .. }: Sizes) -> ExecutorSettings {
+        let Self { flash_attention, offload_kqv, op_offload, .. } = *self;
+        let n_outputs = if self.n_outputs == 0 { n_ubatch } else { self.n_outputs.min(n_ubatch) };
+        ExecutorSettings { n_ubatch, n_outputs, flash_attention, offload_kqv, op_offload }
     }
 
     /// The length that the model now counts as trained on, if these options stretch it by another YaRN factor.

@@ -1,7 +1,6 @@
 //! The logits and embeddings of the latest batch.
 
-use std::ops::Range;
-
+use crate::backend::OutputTables;
 use crate::error::Result;
 use crate::model::Config;
 use crate::os::grow::Grow;
@@ -51,11 +50,8 @@ impl OutputTable {
         }
     }
 
-    /// `None` if there are no values in these rows.
-    pub fn rows_mut(&mut self, rows: Range<usize>) -> Option<&mut [f32]> {
-        let values =
-            self.values[..self.rows * self.width].get_mut(rows.start * self.width..rows.end * self.width);
-        values.filter(|values| !values.is_empty())
+    fn lend(&mut self) -> (&mut [f32], usize) {
+        (&mut self.values[..self.rows * self.width], self.width)
     }
 
     /// This row and all after it. Row 0 always exists: callers copy it without asking whether a batch filled it.
@@ -119,12 +115,17 @@ impl Outputs {
             .try_for_each(|table| table.reset(rows(wanted.embeddings)))
     }
 
-    /// The rows of the next ubatch, whose tokens are these entries or none. `indices` gets the tokens that have one.
+    pub fn tables(&mut self) -> OutputTables<'_> {
+        let states = self.states.as_mut().map(OutputTable::lend).unwrap_or_default();
+        OutputTables([self.logits.lend(), self.embeddings.lend(), states])
+    }
+
+    /// The first row of the next ubatch, whose tokens are these entries or none. `indices` gets the tokens that have one.
     pub fn take_rows(
         &mut self,
         tokens: impl Iterator<Item = Option<usize>>,
         indices: &mut Vec<u32>,
-    ) -> Range<usize> {
+    ) -> usize {
         let first = self.taken;
         indices.clear();
         for (index, entry) in (0..).zip(tokens) {
@@ -133,7 +134,7 @@ impl Outputs {
                 self.taken += 1;
             }
         }
-        first..self.taken
+        first
     }
 
     /// Brings the rows into the order of the batch.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::adapter::Adapters;
-use crate::backend::{Executor, Input, OutputRows, Surroundings, Ubatch};
+use crate::backend::{Executor, Input, OutputRows, OutputTables, Surroundings, Ubatch};
 use crate::error::Result;
 use crate::memory::{CacheId, KvStore, Position, Views, text_position};
 use crate::model::{Model, Programs};
-use crate::program::{Program, Rope};
+use crate::program::{Output, Program, Rope};
 
 /// Keys that are moved together, which bounds their RoPE tables.
 const SHIFTED_CELLS: usize = 256;
@@ -22,8 +22,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(model: Arc<Model>, rope: Rope) -> Self {
-        let executor = Arc::clone(&model.device).executor();
+    pub fn new(model: Arc<Model>, rope: Rope, executor: Box<dyn Executor>) -> Self {
         Self { adapters: Arc::default(), model, rope, executor, n_threads: 1 }
     }
 
@@ -63,10 +62,17 @@ impl Runner {
 
     fn run_on_row(&mut self, program: fn(&Programs) -> &Program, row: &[f32], out: &mut [f32]) -> Result<()> {
         let (input, position) = (&[Input::Embedding(row)], &[Position::default()]);
-        let outputs = OutputRows { embeddings: Some(out), ..OutputRows::default() };
+        let outputs = OutputRows { tokens: &[0], first_row: 0, tables: one_embedding(out) };
         let ubatch = Ubatch { input, outputs, ..bare(position, &self.rope, &self.adapters) };
-        self.executor.run(program(&self.model.lowered()?.programs), ubatch)
+        self.executor.run(program(&self.model.lowered()?.programs), ubatch)?;
+        self.executor.finish(&mut one_embedding(out))
     }
+}
+
+fn one_embedding(row: &mut [f32]) -> OutputTables<'_> {
+    let (mut tables, width) = (OutputTables::default(), row.len());
+    tables.0[Output::Embeddings as usize] = (row, width);
+    tables
 }
 
 fn bare<'a>(positions: &'a [Position], rope: &'a Rope, adapters: &'a Adapters) -> Ubatch<'a> {

@@ -11,6 +11,7 @@ use crate::memory::{
 };
 use crate::model::Pooling;
 use crate::os::grow::Grow;
+use crate::program::Output;
 
 const PURPOSE: &str = "the batch";
 
@@ -40,13 +41,27 @@ pub struct UbatchJob<'a> {
     pub abort: &'a mut dyn FnMut() -> bool,
 }
 
+impl UbatchJob<'_> {
+    /// Waits for the ubatches that are still under way.
+    pub fn finish(&mut self) -> Result<()> {
+        self.runner.executor.finish(&mut self.outputs.tables())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if self.stores.would_move(self.memory.ledger().cells()) {
+            self.finish()?;
+        }
+        self.stores.commit(self.memory.ledger().cells(), |_| 0)
+    }
+}
+
 impl UbatchBuilder {
     /// Enters the steps in the memory and computes them. `appended` gets the cells of the new ones, come what may.
     pub fn run(&mut self, job: &mut UbatchJob, steps: &[Step], appended: &mut Vec<u32>) -> Result<()> {
         appended.make_room(steps.len(), PURPOSE)?;
-        let placed = self.placement.place(steps, job.memory.layout(), &mut job.memory.ledger(), job.stores);
+        let placed = self.placement.place(steps, job.memory.layout(), &mut job.memory.ledger());
         appended.extend(self.placement.appended(steps));
-        let result = placed.and_then(|()| self.forward(job, steps));
+        let result = placed.and_then(|()| job.commit()).and_then(|()| self.forward(job, steps));
         match result {
             Ok(()) => self.placement.finish(&mut job.memory.ledger()),
             Err(_) => self.placement.abandon(),
@@ -61,20 +76,15 @@ impl UbatchBuilder {
         self.positions.try_extend(steps.iter().map(|step| step.token.place), PURPOSE)?;
         self.surroundings.clear();
         self.surroundings.try_extend(surroundings(steps, job), PURPOSE)?;
-        let rows = job.outputs.take_rows(steps.iter().map(Step::entry), &mut self.outputs);
+        let first_row = job.outputs.take_rows(steps.iter().map(Step::entry), &mut self.outputs);
         let Runner { adapters, model, rope, executor, n_threads } = job.runner;
         *n_threads = job.mode.threads.for_ubatch(steps.len());
-        let outputs = OutputRows {
-            tokens: &self.outputs,
-            logits: job.outputs.logits.rows_mut(rows.clone()),
-            embeddings: job.outputs.embeddings.rows_mut(rows.clone()),
-            states: job.outputs.states.as_mut().and_then(|states| states.rows_mut(rows)),
-        };
+        let mut outputs = OutputRows { tokens: &self.outputs, first_row, tables: job.outputs.tables() };
         ensure!(
             outputs.tokens.is_empty()
                 || !model.config.is_decoder
                 || model.config.has_logits
-                || outputs.embeddings.is_some(),
+                || outputs.get(Output::Embeddings).is_some(),
             "the model has no output matrix (lm_head), so it gives only embeddings: switch those on"
         );
         let ubatch = Ubatch {

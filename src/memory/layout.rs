@@ -1,8 +1,8 @@
 //! The parts of one context's memory, and their sizes.
 
-use super::cells::Capacity;
+use super::cells::{Capacity, CellPool};
 use super::long_rope::RopeFactors;
-use super::recurrent::StateShape;
+use super::recurrent::{CHECKPOINT_SPACING, StateShape};
 use super::retention::HEAD;
 use super::shape::{CacheId, CacheShape, CacheTypes, MemoryShape, PositionAxes, WindowMask};
 use crate::error::Result;
@@ -13,6 +13,10 @@ pub const SIZE_STEP: usize = 256;
 /// A sequence keeps as many checkpoints as fit into this, within [`CHECKPOINTS`]. It also bounds a window's reserve.
 const CHECKPOINT_BYTES: usize = 96 << 20;
 const CHECKPOINTS: (usize, usize) = (4, 32);
+
+/// On a device memory is scarce, a checkpoint has to cross the bus, and a replay is quick.
+const DEVICE_SLACK: usize = 64;
+const DEVICE_CHECKPOINT_SPACING: usize = 1024;
 
 /// What a context asks of its memory.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +29,8 @@ pub struct MemorySettings {
     pub swa_full: bool,
     /// The length up to which a sequence has LongRoPE's short factors, if the context has room for more.
     pub long_rope: Option<usize>,
+    /// Whether devices keep some of the layers.
+    pub on_devices: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,12 +82,13 @@ pub struct MemoryLayout {
     pub full_layers_stay_causal: bool,
     /// The most earlier recurrent states that a sequence keeps.
     pub checkpoints: usize,
+    pub on_devices: bool,
     n_ubatch: usize,
 }
 
 impl MemoryLayout {
     pub fn new(shape: &MemoryShape, settings: MemorySettings) -> Result<Self> {
-        let MemorySettings { mut capacity, types, n_ubatch, swa_full, long_rope } = settings;
+        let MemorySettings { mut capacity, types, n_ubatch, swa_full, long_rope, on_devices } = settings;
         if !shape.has_kv() {
             // A state of fixed size never fills up, so only the positions set a limit.
             capacity.cells = i32::MAX as usize;
@@ -91,7 +98,8 @@ impl MemoryLayout {
             // As upstream, a window that nearly fills the cache is kept whole.
             let needed = width.saturating_mul(capacity.sequences_per_stream()).saturating_add(n_ubatch);
             let is_smaller = needed.div_ceil(SIZE_STEP) < capacity.cells_per_sequence().div_ceil(SIZE_STEP);
-            SwaLayout { shape, width, slack: (is_smaller && !swa_full).then_some(n_ubatch) }
+            let slack = if on_devices { DEVICE_SLACK.min(n_ubatch) } else { n_ubatch };
+            SwaLayout { shape, width, slack: (is_smaller && !swa_full).then_some(slack) }
         });
         let recurrent = StateShape::new(&shape.layers);
         let fitting = |state: &StateShape| CHECKPOINT_BYTES / state.bytes().max(1);
@@ -107,8 +115,43 @@ impl MemoryLayout {
             long_rope,
             position_axes: shape.position_axes,
             full_layers_stay_causal: shape.full_layers_stay_causal,
+            on_devices,
             n_ubatch,
         })
+    }
+
+    /// With only the KV caches of some layers.
+    pub fn only(&self, keeps: impl Fn(usize) -> bool) -> Self {
+        let swa = self.swa.as_ref().map(|swa| SwaLayout { shape: swa.shape.only(&keeps), ..*swa });
+        Self { full: self.full.only(&keeps), swa, ..self.clone() }
+    }
+
+    pub fn cache(&self, id: CacheId) -> &CacheShape {
+        self.swa.as_ref().filter(|_| id == CacheId::Swa).map_or(&self.full, |swa| &swa.shape)
+    }
+
+    /// The cells of a cache that a device takes at the start, since it cannot grow in place.
+    pub fn reserved_cells(&self, id: CacheId) -> usize {
+        let Capacity { cells, sequences, .. } = self.capacity;
+        let slots = self.swa.as_ref().filter(|_| id == CacheId::Swa).map(|swa| swa.slots(sequences));
+        slots.map_or(cells, |slots| slots.saturating_add(CellPool::growth(self.n_ubatch)).min(cells))
+    }
+
+    /// The slots beyond which none are kept to go back to.
+    pub(super) fn most_slots(&self) -> usize {
+        self.swa
+            .as_ref()
+            .filter(|_| self.on_devices)
+            .map_or(usize::MAX, |swa| swa.slots(self.capacity.sequences))
+    }
+
+    /// Whether each sequence fills its own part of the full cache. A device then reads none of the others' cells.
+    pub fn keeps_streams_apart(&self) -> bool {
+        self.on_devices && self.capacity.is_separate() && self.full.cell_bytes() > 0
+    }
+
+    pub(super) fn checkpoint_spacing(&self) -> usize {
+        if self.on_devices { DEVICE_CHECKPOINT_SPACING } else { CHECKPOINT_SPACING }
     }
 
     /// With LongRoPE: the length of a sequence that has these factors.

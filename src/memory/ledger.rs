@@ -35,7 +35,8 @@ pub struct Backlog {
 impl Ledger {
     pub(super) fn new(layout: &MemoryLayout) -> Self {
         Self {
-            cells: Cells::new(layout.capacity, layout.swa.is_some()),
+            cells: Cells::new(layout.capacity, layout.swa.is_some())
+                .with_streams_apart(layout.keeps_streams_apart()),
             recurrent: Recurrent::new(layout),
             retention: None,
             undo: Undo::default(),

@@ -26,7 +26,7 @@ pub use layout::{MemoryLayout, MemorySettings, SIZE_STEP, SwaLayout};
 pub use ledger::{Backlog, Ledger};
 pub use long_rope::RopeFactors;
 pub use placement::{Placement, Step, StepOrigin};
-pub use recurrent::{CHECKPOINT_SPACING, SnapshotRole, StatePart, StateShape};
+pub use recurrent::{CHECKPOINT_SPACING, DeviceState, RecurrentState, SnapshotRole, StatePart, StateShape};
 pub use sequences::{MAX_SEQUENCES, SequenceSet, sequence_index};
 pub use shape::{
     CacheId, CacheShape, CacheTypes, Heads, LayerMemory, LayerShape, MemoryShape, PositionAxes, Side,
@@ -35,4 +35,6 @@ pub use shape::{
 pub use store::{KvStore, NO_CELL};
 pub use stores::{NewStore, Stores};
 pub use token::{Content, Position, Sight, Token, text_position};
-pub use view::{CacheView, RecurrentView, RunStage, RunState, Views, Visibility};
+pub use view::{
+    CacheView, RUN_CHECKPOINTS, RecurrentView, RunStage, RunState, SequenceRun, Views, Visibility,
+};

@@ -62,13 +62,9 @@ pub struct Placement {
 impl Placement {
     /// Enters new tokens in the ledger, even if it then fails. In a recurrent model, the tokens of a sequence must
     /// be neighbours with the same owners, and follow its latest state.
-    pub fn place(
-        &mut self,
-        steps: &[Step],
-        layout: &MemoryLayout,
-        ledger: &mut Ledger,
-        stores: &mut Stores,
-    ) -> Result<()> {
+    ///
+    /// Their cells are yet to be committed in the stores.
+    pub fn place(&mut self, steps: &[Step], layout: &MemoryLayout, ledger: &mut Ledger) -> Result<()> {
         self.cells.clear();
         self.slots.clear();
         self.rewritten.clear();
@@ -99,12 +95,13 @@ impl Placement {
                 }
             }
         }
-        stores.commit(cells, |_| 0)?;
         if layout.has_kv() {
             self.sights.list(steps, sequences, layout, cells)?;
             layout.mask.map_or(Ok(()), |mask| self.sights.narrow(mask, &self.cells))?;
         }
-        recurrent.as_mut().map_or(Ok(()), |recurrent| self.start_runs(steps, recurrent))
+        recurrent
+            .as_mut()
+            .map_or(Ok(()), |recurrent| self.start_runs(steps, layout.checkpoint_spacing(), recurrent))
     }
 
     /// The cells of the new tokens.
@@ -166,7 +163,7 @@ impl Placement {
         }
     }
 
-    fn start_runs(&mut self, steps: &[Step], recurrent: &mut Recurrent) -> Result<()> {
+    fn start_runs(&mut self, steps: &[Step], spacing: usize, recurrent: &mut Recurrent) -> Result<()> {
         let mut start = 0;
         for steps in steps.chunk_by(|a, b| a.token.owners == b.token.owners) {
             let (sequence, tokens) = (steps[0].sequence(), start..start + steps.len());
@@ -174,7 +171,8 @@ impl Placement {
             let asked =
                 || steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.checkpoint?)));
             let fork = asked().find(|&(_, role)| role == SnapshotRole::Fork);
-            let due = (fork.is_none() && lineage.is_due(reached)).then_some((0, SnapshotRole::Checkpoint));
+            let due =
+                (fork.is_none() && lineage.is_due(reached, spacing)).then_some((0, SnapshotRole::Checkpoint));
             let wanted = [fork, asked().rfind(|&(_, role)| role != SnapshotRole::Fork).or(due)]
                 .map(|wanted| wanted.filter(|&(index, _)| !lineage.has_checkpoint_at(reached + index)));
 

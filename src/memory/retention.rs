@@ -122,7 +122,8 @@ impl Ledger {
     /// Kept slots only borrow memory that the context is sized for and does not use yet.
     pub fn is_over_budget(&self, layout: &MemoryLayout) -> bool {
         self.retention.is_some()
-            && layout.cache_bytes(self.cells.used(), self.cells.used_slots()) > layout.full_bytes()
+            && (layout.cache_bytes(self.cells.used(), self.cells.used_slots()) > layout.full_bytes()
+                || self.cells.used_slots() > layout.most_slots())
     }
 
     /// Says whether that freed any.

@@ -35,7 +35,7 @@ pub struct WindowMask {
 }
 
 /// A memory's KV caches. Each has a store of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CacheId {
     /// Of the layers that see the whole context.
     Full,
@@ -92,6 +92,7 @@ pub struct CacheTypes {
 
 impl CacheTypes {
     pub const EXACT: Self = Self { key: TensorType::F32, value: TensorType::F32, rotate: false };
+    pub const HALVES: Self = Self { key: TensorType::F16, value: TensorType::F16, rotate: false };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +176,22 @@ impl CacheShape {
     /// The layers of this cache, each with its number in the model.
     pub fn layers(&self) -> impl Iterator<Item = (usize, LayerShape)> {
         self.layers.iter().enumerate().filter_map(|(number, layer)| Some((number, (*layer)?)))
+    }
+
+    /// Each side that is stored of each layer.
+    pub fn sections(&self) -> impl Iterator<Item = (usize, Side, LayerShape)> {
+        self.layers().flat_map(|(number, layer)| layer.sides().iter().map(move |&side| (number, side, layer)))
+    }
+
+    /// The part of this cache that some of its layers make up.
+    pub fn only(&self, keeps: impl Fn(usize) -> bool) -> Self {
+        let mut cell_bytes = 0;
+        let layers = self.layers.iter().enumerate().map(|(number, layer)| {
+            let layer = LayerShape { offset: cell_bytes, ..layer.filter(|_| keeps(number))? };
+            cell_bytes += layer.sides().iter().map(|&side| layer.row_bytes(side)).sum::<usize>();
+            Some(layer)
+        });
+        Self { layers: layers.collect(), cell_bytes, ..*self }
     }
 
     /// The rotation that a saved state names. Upstream names one for the keys of MLA too, but does not apply it.

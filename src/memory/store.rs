@@ -1,5 +1,7 @@
 //! What a back end keeps a KV cache in. Which token a cell holds is not known there.
 
+use std::any::Any;
+
 use super::shape::{CacheShape, Side};
 use crate::error::Result;
 use crate::kernels::HeadRows;
@@ -8,15 +10,23 @@ use crate::kernels::HeadRows;
 pub const NO_CELL: u32 = u32::MAX;
 
 /// Layers go by their number in the model. A row is `row_bytes(side)` long: every head in turn, as upstream saves it.
-pub trait KvStore: Send + Sync {
+///
+/// An executor runs only on stores that it has made, and may take them for their own type.
+pub trait KvStore: Any + Send + Sync {
     fn shape(&self) -> &CacheShape;
 
-    fn read_row(&self, layer: usize, side: Side, cell: u32, row: &mut [u8]);
+    /// `rows` gets one for each cell.
+    fn read_rows(&self, layer: usize, side: Side, cells: &[u32], rows: &mut [u8]);
 
-    /// Does nothing for [`NO_CELL`].
-    fn write_row(&mut self, layer: usize, side: Side, cell: u32, row: &[u8]);
+    /// Passes over the rows of [`NO_CELL`].
+    fn write_rows(&mut self, layer: usize, side: Side, cells: &[u32], rows: &[u8]);
 
-    fn copy_cell(&mut self, from: u32, to: u32);
+    fn copy_cells(&mut self, from: &[u32], to: &[u32]);
+
+    /// Whether committing so many cells would move the others.
+    fn would_move(&self, _end: usize) -> bool {
+        false
+    }
 
     /// Takes the memory for the cells before `end`, or fails if there is too little.
     fn commit(&mut self, end: usize) -> Result<()>;

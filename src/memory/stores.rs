@@ -2,12 +2,15 @@
 
 use super::cells::{Cells, Split};
 use super::layout::MemoryLayout;
-use super::shape::{CacheId, CacheShape};
+use super::shape::CacheId;
 use super::store::KvStore;
 use crate::error::Result;
 
-/// Makes a store for so many cells, on the device that runs the layers of this shape.
-pub type NewStore<'a> = &'a dyn Fn(CacheShape, usize) -> Result<Box<dyn KvStore>>;
+/// Cells that are copied together.
+const COPIED_CELLS: usize = 256;
+
+/// Makes the store of one of a layout's caches.
+pub type NewStore<'a> = &'a dyn Fn(&MemoryLayout, CacheId) -> Result<Box<dyn KvStore>>;
 
 pub struct Stores {
     pub full: Box<dyn KvStore>,
@@ -15,12 +18,10 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// The SWA cache too gets room for every cell, so it is never full. Only what it uses costs memory.
     pub fn new(layout: &MemoryLayout, new_store: NewStore) -> Result<Self> {
-        let store = |shape: &CacheShape| new_store(shape.clone(), layout.capacity.cells);
         Ok(Self {
-            full: store(&layout.full)?,
-            swa: layout.swa.as_ref().map(|swa| store(&swa.shape)).transpose()?,
+            full: new_store(layout, CacheId::Full)?,
+            swa: layout.swa.as_ref().map(|_| new_store(layout, CacheId::Swa)).transpose()?,
         })
     }
 
@@ -29,8 +30,13 @@ impl Stores {
         CacheId::ALL.into_iter().zip(stores.map(|store| &mut **store as &mut dyn KvStore))
     }
 
+    /// Whether [`Self::commit`] of the cells in use would move any rows.
+    pub fn would_move(&mut self, cells: &Cells) -> bool {
+        self.iter_mut().any(|(cache, store)| store.would_move(cells.extent(cache)))
+    }
+
     /// Makes sure of the memory for all cells in use, and for those that `more` counts after them.
-    pub(super) fn commit(&mut self, cells: &Cells, more: impl Fn(CacheId) -> usize) -> Result<()> {
+    pub fn commit(&mut self, cells: &Cells, more: impl Fn(CacheId) -> usize) -> Result<()> {
         self.iter_mut().try_for_each(|(cache, store)| store.commit(cells.extent(cache) + more(cache)))
     }
 
@@ -41,8 +47,11 @@ impl Stores {
 
     pub(super) fn copy(&mut self, splits: &[Split]) {
         for (cache, store) in self.iter_mut() {
-            let own = splits.iter().filter(|split| split.cache == cache);
-            own.for_each(|split| store.copy_cell(split.from, split.to));
+            for splits in splits.chunks(COPIED_CELLS) {
+                let own = splits.iter().filter(|split| split.cache == cache);
+                let (from, to): (Vec<_>, Vec<_>) = own.map(|split| (split.from, split.to)).unzip();
+                store.copy_cells(&from, &to);
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::kernels::Span;
 
 /// Where a new prompt parts from the last one, and where it ends.
-const RUN_CHECKPOINTS: usize = 2;
+pub const RUN_CHECKPOINTS: usize = 2;
 
 /// What each token attends to.
 #[derive(Debug, Default)]
@@ -54,13 +54,17 @@ impl<'a> Views<'a> {
             .ok_or_else(|| unsupported!("attention cannot run without its KV cache"))
     }
 
+    pub fn store(&self, id: CacheId) -> Option<&dyn KvStore> {
+        self.caches[id as usize].as_ref().map(|view| &*view.store)
+    }
+
     pub fn states(&mut self) -> Result<&mut RecurrentView<'a>> {
         self.recurrent.as_mut().ok_or_else(|| unsupported!("a recurrent layer cannot run without its state"))
     }
 }
 
 /// Consecutive tokens of a ubatch that continue one sequence, and that sequence's state.
-pub(super) struct SequenceRun {
+pub struct SequenceRun {
     pub tokens: Range<usize>,
     pub owners: SequenceSet,
     /// The length of a sequence that is being caught up with, after these tokens. Others are at their end.
@@ -71,7 +75,7 @@ pub(super) struct SequenceRun {
 }
 
 /// Receives a run's state as it is before one of its tokens.
-pub(super) struct Checkpoint {
+pub struct Checkpoint {
     pub before: usize,
     pub role: SnapshotRole,
     pub state: Arc<RecurrentState>,
@@ -79,7 +83,7 @@ pub(super) struct Checkpoint {
 
 impl SequenceRun {
     /// The tokens up to the checkpoint with this index, or after the last.
-    fn stage(&self, index: usize) -> Range<usize> {
+    pub fn stage(&self, index: usize) -> Range<usize> {
         let start =
             self.checkpoints[..index].iter().flatten().last().map_or(self.tokens.start, |last| last.before);
         let end = self
@@ -92,8 +96,8 @@ impl SequenceRun {
 
 /// The runs of a ubatch: in order, and together all its tokens.
 pub struct RecurrentView<'a> {
-    pub(super) shape: &'a StateShape,
-    pub(super) runs: &'a mut [SequenceRun],
+    pub shape: &'a StateShape,
+    pub runs: &'a mut [SequenceRun],
 }
 
 /// One part of what a layer keeps of a run's sequence, to be updated in place. It starts on a cache line, and is

@@ -25,6 +25,8 @@ pub struct Loader<'a, 'm> {
     pub layer: usize,
     /// The rows of the output matrix.
     pub n_logits: usize,
+    /// The matrices that have [`Linear::wide_sums`].
+    pub wide_sums: &'static [&'static str],
     prefix: String,
     source: &'a mut Source,
     missing: Option<Missing<'m>>,
@@ -35,7 +37,17 @@ pub struct Loader<'a, 'm> {
 impl<'a, 'm> Loader<'a, 'm> {
     pub fn new(source: &'a mut Source, config: &'a Config, missing: Option<Missing<'m>>) -> Self {
         let (prefix, plan, used) = Default::default();
-        Self { config, layer: 0, n_logits: config.n_vocab, prefix, source, missing, plan, used }
+        Self {
+            config,
+            layer: 0,
+            n_logits: config.n_vocab,
+            wide_sums: &[],
+            prefix,
+            source,
+            missing,
+            plan,
+            used,
+        }
     }
 
     /// Ignoring an unknown tensor would give wrong results with no sign of it.
@@ -53,7 +65,7 @@ impl<'a, 'm> Loader<'a, 'm> {
             Some(tensor) => {
                 Err(unsupported!("tensor '{}' has no place in a {architecture} model", tensor.name))
             }
-            None => Ok(self.plan),
+            None => Ok(WeightPlan { n_blocks: n_layer + n_layer_draft, ..self.plan }),
         }
     }
 
@@ -142,7 +154,9 @@ impl<'a, 'm> Loader<'a, 'm> {
 
     /// A matrix whose rows are looked up.
     pub fn table(&mut self, name: &str, cols: usize, rows: usize) -> Result<Linear> {
-        self.plan(name, &[cols, rows], TensorPart::single(0..rows))
+        let table = self.plan(name, &[cols, rows], TensorPart::single(0..rows))?;
+        self.plan.matrices[table.weights.0].looked_up = true;
+        Ok(table)
     }
 
     pub fn linear(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Linear> {
@@ -251,6 +265,7 @@ impl<'a, 'm> Loader<'a, 'm> {
             tensor: tensor.clone(),
             part,
             multiplied: false,
+            looked_up: false,
             routed: false,
         });
         Ok(Linear {
@@ -262,6 +277,7 @@ impl<'a, 'm> Loader<'a, 'm> {
             scales: None,
             factor: 1.0,
             bias: None,
+            wide_sums: self.wide_sums.contains(&name),
         })
     }
 }

@@ -19,6 +19,7 @@ pub use lower::Programs;
 pub use rope::{RopeConfig, RopeKind, RopeOverrides, RopeScaling, Sections};
 
 use crate::adapter::{ControlVector, Lora};
+use crate::backend::ggml::Gpus;
 use crate::backend::{self, Device, Footprint, Residency};
 use crate::error::Result;
 use crate::os::grow::try_collect;
@@ -28,7 +29,7 @@ use crate::vocab::{self, Vocab};
 use loader::Loader;
 use rope::RopeSettings;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct LoadOptions {
     pub vocab_only: bool,
     /// Checks and measures the tensors without reading them.
@@ -38,6 +39,7 @@ pub struct LoadOptions {
     pub lock: bool,
     /// Refuses weights that are not finite.
     pub check_tensors: bool,
+    pub gpus: Option<Gpus>,
 }
 
 pub struct Model {
@@ -49,7 +51,7 @@ pub struct Model {
     pub kept: Option<Kept>,
     /// Of the weights, if it has them.
     pub fingerprint: u64,
-    /// What the weights would take. Filled only with `no_alloc`.
+    /// What the weights take of the host's memory, or would with `no_alloc`.
     pub footprint: Footprint,
     pub device: Arc<dyn Device>,
     /// `None` with `vocab_only`.
@@ -92,26 +94,26 @@ impl Model {
         }
 
         let mut config = Config { architecture, n_vocab: vocab.len(), ..Config::default() };
-        let (mut device, mut lowered, mut footprint) = (backend::host(), None, Footprint::default());
+        let (mut device, mut lowered, mut footprint) =
+            (backend::device(options.gpus.clone()), None, Footprint::default());
         if let Some(family) = family {
             config = config.read(&source.metadata, family)?;
             let mut loader = Loader::new(&mut source, &config, missing);
             let mut network = (family.build)(&mut loader)?;
             extensions::apply(&mut loader, &mut network, &vocab)?;
-            let plan = loader.finish()?;
+            let mut plan = loader.finish()?;
             config = config.complete(family, &network);
+            plan.memory = config.memory.clone();
             let (rope, token_table) = (network.rope.clone(), network.embedding.tokens.weights);
-            lowered = Some(Lowered { programs: lower::lower(network, &config), rope, token_table });
+            let programs = lower::lower(network, &config);
 
-            let residency = Residency { repack: options.repack, lock: options.lock };
-            if options.no_alloc {
-                footprint = device.footprint(&plan, &source, residency);
-            } else {
-                if options.check_tensors {
-                    source.tensors.iter().try_for_each(|tensor| source.check_finite(tensor))?;
-                }
-                device.load(plan, &source, residency, progress)?;
+            if options.check_tensors && !options.no_alloc {
+                source.tensors.iter().try_for_each(|tensor| source.check_finite(tensor))?;
             }
+            let residency =
+                Residency { repack: options.repack, lock: options.lock, measure_only: options.no_alloc };
+            footprint = device.load(plan, &programs.forward, &source, residency, progress)?;
+            lowered = Some(Lowered { programs, rope, token_table });
         }
         let has_weights = lowered.is_some() && !options.no_alloc;
         let fingerprint = if has_weights { source.fingerprint()? } else { 0 };
@@ -138,9 +140,11 @@ impl Model {
         self.lowered.as_ref().ok_or_else(|| invalid!("the model was loaded without its weights"))
     }
 
-    /// What the weights take in memory, or would with `no_alloc`.
+    /// The size of the tensors that the host has, or would have but for `no_alloc`.
     pub fn weight_bytes(&self) -> usize {
-        self.lowered.as_ref().map_or(0, |_| self.tensors.iter().map(TensorInfo::byte_len).sum())
+        let all: usize =
+            self.lowered.as_ref().map_or(0, |_| self.tensors.iter().map(TensorInfo::byte_len).sum());
+        all - self.device.offloaded_bytes()
     }
 
     /// About what a ubatch needs beside the memory and its outputs.

@@ -1,6 +1,6 @@
 //! The operations on a KV cache.
 
-use super::{Norm, RopeStyle, ValueId};
+use super::{Norm, Rope, RopeStyle, ValueId};
 use crate::memory::{CacheId, Side};
 
 /// How far back a layer attends.
@@ -64,8 +64,17 @@ pub struct StoreKv {
 #[derive(Clone, Copy, Debug)]
 pub enum Scale {
     Fixed(f32),
-    /// The context's [`super::Rope::mla_gain`], divided by this.
+    /// The context's [`Rope::mla_gain`], divided by this.
     MlaGainOver(f32),
+}
+
+impl Scale {
+    pub fn in_context(self, rope: &Rope) -> f32 {
+        match self {
+            Self::Fixed(scale) => scale,
+            Self::MlaGainOver(divisor) => rope.mla_gain / divisor,
+        }
+    }
 }
 
 /// GQA: the query heads share the cache's KV heads equally.

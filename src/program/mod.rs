@@ -18,7 +18,7 @@ pub use weights::{Filter, FilterId, Linear, TensorPart, WeightEntry, WeightId, W
 pub use crate::kernels::{Activation, MAX_TAPS, Norm, RopeStyle, Scalar};
 
 /// A row of floats for each token that is still in the ubatch. Operations may change it in place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ValueId(usize);
 
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ impl Program {
     }
 
     /// Every operation, also those within others.
-    pub fn visit(&self, mut visit: impl FnMut(&Op)) {
+    pub fn visit<'a>(&'a self, mut visit: impl FnMut(&'a Op)) {
         self.ops.iter().for_each(|op| op.visit(&mut visit));
     }
 

@@ -158,6 +158,11 @@ pub enum Elementwise {
     AddDeepstack(usize),
 }
 
+impl Elementwise {
+    /// What PyTorch's [`Self::L2Normalize`] divides a row of zeros by.
+    pub const LEAST_LENGTH: f32 = 1e-12;
+}
+
 /// The sum of each token's rows in some tables.
 pub struct Embed {
     pub tokens: Linear,
@@ -184,14 +189,14 @@ pub struct Experts {
 
 impl Op {
     /// The operations within this one.
-    pub(super) fn body(&self) -> &[Op] {
+    pub fn body(&self) -> &[Op] {
         match self {
             Self::Slabs { ops, .. } | Self::When { ops, .. } => ops,
             _ => &[],
         }
     }
 
-    pub(super) fn visit(&self, visit: &mut impl FnMut(&Op)) {
+    pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Op)) {
         visit(self);
         self.body().iter().for_each(|op| op.visit(visit));
     }
@@ -201,8 +206,22 @@ impl Op {
             || self.body().iter().any(Self::writes_memory)
     }
 
+    /// The matrices that it multiplies by, apart from those of its body.
+    pub fn linears(&self) -> impl Iterator<Item = &Linear> {
+        let (own, products) = match self {
+            Self::MatMul { products, .. } => ([None; 3], &products[..]),
+            Self::FfnUp { gate, up, .. } => ([gate.as_ref(), Some(up), None], &[][..]),
+            Self::Experts(op) => ([op.gate.as_ref(), Some(&op.up), Some(&op.down)], &[][..]),
+            Self::MatMulHeads { stack: only, .. } | Self::Logits { output: only, .. } => {
+                ([Some(only), None, None], &[][..])
+            }
+            _ => ([None; 3], &[][..]),
+        };
+        own.into_iter().flatten().chain(products.iter().map(|(linear, _)| linear))
+    }
+
     /// All that it reads or writes, apart from what its body does.
-    pub(super) fn operands(&self) -> Vec<ValueId> {
+    pub fn operands(&self) -> Vec<ValueId> {
         use Elementwise::{Add, Gate, Weigh};
         match *self {
             Self::Layer(_) | Self::Slabs { .. } | Self::When { .. } => vec![],

@@ -28,6 +28,9 @@ pub struct RoutingRule {
 }
 
 impl RoutingRule {
+    /// What the chosen weights are divided by if they are all zero.
+    pub const LEAST_TOTAL: f32 = 1e-20;
+
     /// The best experts, weighted by the softmax over those.
     pub fn best(n_used: usize, n_expert: usize) -> Self {
         Self {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Activation;
+use crate::memory::MemoryShape;
 use crate::source::TensorInfo;
 
 /// An index into [`WeightPlan::matrices`].
@@ -17,13 +18,19 @@ pub struct FilterId(pub usize);
 pub struct WeightPlan {
     pub matrices: Vec<WeightEntry>,
     pub filters: Vec<Filter>,
+    /// The layers in the file, with those that only draft tokens.
+    pub n_blocks: usize,
+    /// What the layers keep, whose heads a device may share out as it does their matrices.
+    pub memory: MemoryShape,
 }
 
+#[derive(Clone)]
 pub struct WeightEntry {
     pub tensor: TensorInfo,
     pub part: TensorPart,
-    /// Otherwise it is a table that only has rows looked up, so that most of it is never read.
     pub multiplied: bool,
+    /// Whether it is a table. If that is all, most of it is never read.
+    pub looked_up: bool,
     /// Whether these are experts, of which a token needs only some.
     pub routed: bool,
 }
@@ -51,6 +58,7 @@ impl TensorPart {
 }
 
 /// A short causal convolution of each channel on its own.
+#[derive(Clone)]
 pub struct Filter {
     /// As `[channel][tap]`, the tap for the oldest input first.
     pub weights: Vec<f32>,
@@ -74,6 +82,8 @@ pub struct Linear {
     pub factor: f32,
     /// Each matrix's in turn.
     pub bias: Option<Vec<f32>>,
+    /// Whether its sums outgrow the 16-bit floats that a GPU may add them in.
+    pub wide_sums: bool,
 }
 
 impl Linear {

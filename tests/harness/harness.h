@@ -47,6 +47,8 @@ void put_ints(const int32_t * values, size_t count); // a list; NULL becomes Non
 void put_floats(const float * values, size_t count); // a numpy array; NULL becomes None
 
 // Take all remaining arguments as FIELD=VALUE over the defaults. See params.c.
+// Builds for other releases go without devices.c.
+__attribute__((weak)) bool add_to_device_list(struct llama_model_params * params, const char * name, char * value);
 struct llama_model_params arg_model_params(void);
 struct llama_context_params arg_context_params(void);
 

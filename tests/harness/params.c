@@ -45,7 +45,8 @@ struct llama_model_params arg_model_params(void) {
     size_t n_overrides = 0;
     while (has_arg()) {
         char * name = arg_text();
-        const char * value = split_value(name);
+        char * value = split_value(name);
+        if (add_to_device_list && add_to_device_list(&params, name, value)) continue;
         SET_FIELD(n_gpu_layers)
         SET_FIELD(split_mode)
         SET_FIELD(load_mode)

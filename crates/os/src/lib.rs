@@ -12,7 +12,6 @@ pub mod clock;
 pub mod cpus;
 pub mod global;
 pub mod grow;
-#[cfg(target_os = "linux")]
 pub mod loaded;
 pub mod mapping;
 pub mod memory;

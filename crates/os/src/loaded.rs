@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
 
 /// Shows `visit` each of them, the program first. None is unloaded meanwhile, and `visit` must not load or open any.
+#[cfg(target_os = "linux")]
 pub fn each<F: FnMut(&libc::dl_phdr_info)>(mut visit: F) {
     unsafe extern "C" fn step<F: FnMut(&libc::dl_phdr_info)>(
         info: *mut libc::dl_phdr_info,
@@ -19,11 +20,28 @@ pub fn each<F: FnMut(&libc::dl_phdr_info)>(mut visit: F) {
 }
 
 /// The path by which the loader knows it. The program's is empty.
+#[cfg(target_os = "linux")]
 pub fn name(info: &libc::dl_phdr_info) -> CString {
     // SAFETY: a name that is there is a C string, which lives as long as the record.
     NonNull::new(info.dlpi_name.cast_mut())
         .map_or(c"", |name| unsafe { CStr::from_ptr(name.as_ptr()) })
         .into()
+}
+
+/// The path of the program or library that holds an address.
+pub fn file_of(address: usize) -> Option<CString> {
+    let mut info = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: on success the loader has filled the record, and its name is a C string.
+    unsafe {
+        let is_known = libc::dladdr(std::ptr::without_provenance(address), info.as_mut_ptr()) != 0;
+        is_known.then(|| CStr::from_ptr(info.assume_init().dli_fname).into())
+    }
+}
+
+/// A symbol that this library could link against.
+pub fn global(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name ends in a NUL.
+    found(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
 }
 
 /// Keeps a library loaded.

@@ -41,13 +41,15 @@ def write_model(path: Path, shape: Shape, tensors: Mapping[str, Array], keys: Ke
     return write_gguf(path, shape.architecture, all_keys, tensors)
 
 
-def write_hollow(path: Path, shape: Shape) -> Path:
+def write_hollow(path: Path, shape: Shape, matrix_type: Callable[[str], str] = lambda _: "F32") -> Path:
     """Writes a model of zeros that takes no room on disk, whatever its size."""
     writer = _writer(path, shape.architecture, {**shape.keys(), "tokenizer.ggml.model": "none"})
     data_bytes = 0
     for name, dims in shape.tensors():
-        size = 4 * math.prod(dims)
-        writer.add_tensor_info(name, dims, np.dtype(np.float32), size)
+        kind = gguf.GGMLQuantizationType[matrix_type(name) if len(dims) > 1 else "F32"]
+        block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        size = math.prod(dims) // block * block_bytes
+        writer.add_tensor_info(name, dims, np.dtype(np.float32), size, kind)
         data_bytes += size + -size % writer.data_alignment
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

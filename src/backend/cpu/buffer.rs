@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
+use zerocopy::IntoBytes;
+
 use crate::error::Result;
 use crate::kernels::{LANES, Line};
 use crate::os::grow::Grow;
@@ -21,6 +23,10 @@ impl Buffer {
         }
         self.len = len;
         Ok(self)
+    }
+
+    pub fn resize_bytes(&mut self, len: usize) -> Result<&mut [u8]> {
+        Ok(&mut self.resize(len.div_ceil(size_of::<f32>()))?.as_mut_bytes()[..len])
     }
 
     pub fn lines(&mut self) -> &mut [Line] {

@@ -13,8 +13,8 @@ pub struct Compute {
     pub(super) prepared: Prepared,
     /// What a step keeps between its two halves: cache rows, or the experts' inner values.
     pub(super) between: Buffer,
-    /// The rows of all tokens, head by head.
-    pub(super) by_head: Vec<u32>,
+    /// The rows of a step's input, matrix by matrix.
+    pub(super) row_order: Vec<u32>,
 }
 
 impl Compute {

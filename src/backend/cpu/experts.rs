@@ -62,4 +62,31 @@ impl Compute {
         });
         Ok(between)
     }
+
+    /// Multiplies by one expert for each of the choices that `routing` follows. `rows` has one for each choice, or
+    /// one for each token.
+    pub fn matmul_chosen<'a>(
+        &mut self,
+        expert: impl Fn(usize) -> Affine<'a> + Sync,
+        routing: &Routing,
+        rows: &[f32],
+        out: &mut [f32],
+    ) -> Result<()> {
+        let (Self { team, prepared, between, row_order: inputs }, first) = (self, expert(0).matrix);
+        let choices = &routing.tokens;
+        let choices_per_row = (choices.len() * first.cols / rows.len()) as u32;
+        inputs.clear();
+        inputs.extend(choices.iter().map(|choice| choice / choices_per_row));
+        prepared.fill(team, rows, first.cols, [first.ty])?;
+        let mut by_slot = between.resize(out.len())?;
+        let mut targets = routing.groups.iter().filter_map(|(index, slots)| {
+            let out = by_slot.split_off_mut(..slots.len() * first.rows)?;
+            Some((ProductTarget::new(expert(*index), Finish::Store, out), &inputs[slots.clone()]))
+        });
+        products::run(team, prepared, choices.len() * first.panels(), first.cols, &mut targets)?;
+        for (&choice, row) in choices.iter().zip(between.chunks_exact(first.rows)) {
+            out[choice as usize * first.rows..][..first.rows].copy_from_slice(row);
+        }
+        Ok(())
+    }
 }

@@ -1,10 +1,6 @@
 //! Taking heads from their projections to the cache: norm, RoPE, Hadamard transform and encoding.
 
-use std::slice::ChunksExactMut;
-
-use zerocopy::IntoBytes;
-
-use super::{Buffer, Compute};
+use super::Compute;
 use crate::error::Result;
 use crate::kernels::{Kernels, LANES, Line, Norm, RopeStyle};
 use crate::memory::{KvStore, Side};
@@ -47,23 +43,6 @@ impl HeadSteps<'_> {
     }
 }
 
-/// Encoded rows on their way between the threads and the cache.
-struct Staged<'a> {
-    bytes: &'a mut [u8],
-    row_bytes: usize,
-}
-
-impl<'a> Staged<'a> {
-    fn new(buffer: &'a mut Buffer, rows: usize, row_bytes: usize) -> Result<Self> {
-        let len = rows * row_bytes;
-        Ok(Self { bytes: &mut buffer.resize(len.div_ceil(4))?.as_mut_bytes()[..len], row_bytes })
-    }
-
-    fn rows(&mut self) -> ChunksExactMut<'_, u8> {
-        self.bytes.chunks_exact_mut(self.row_bytes)
-    }
-}
-
 impl Compute {
     /// Writes one side of each token to its cell.
     pub fn store_kv(
@@ -76,9 +55,9 @@ impl Compute {
     ) -> Result<()> {
         let shape = cache.shape().of_layer(layer);
         let ((ty, dim), width) = (shape.head(side), heads.len() / cells.len());
-        let mut staged = Staged::new(&mut self.between, cells.len(), shape.row_bytes(side))?;
+        let staged = self.between.resize_bytes(cells.len() * shape.row_bytes(side))?;
         self.team.reserve(dim)?;
-        self.team.for_rows(staged.bytes, staged.row_bytes, width, |worker, token, row| {
+        self.team.for_rows(staged, shape.row_bytes(side), width, |worker, token, row| {
             let heads = heads[token * width..].chunks_exact(dim);
             for (values, target) in heads.zip(row.chunks_exact_mut(shape.head_bytes(side))) {
                 let head = &mut worker.scratch[..dim];
@@ -87,7 +66,7 @@ impl Compute {
                 worker.kernels.encode_cache_row(ty, head, target);
             }
         });
-        cells.iter().zip(staged.rows()).for_each(|(&cell, row)| cache.write_row(layer, side, cell, row));
+        cache.write_rows(layer, side, cells, staged);
         Ok(())
     }
 
@@ -100,13 +79,13 @@ impl Compute {
     ) -> Result<()> {
         let shape = cache.shape().of_layer(layer);
         let ((ty, dim), rotation) = (shape.head(Side::Key), shape.rotation(Side::Key));
-        let mut staged = Staged::new(&mut self.between, cells.len(), shape.row_bytes(Side::Key))?;
+        let staged = self.between.resize_bytes(cells.len() * shape.row_bytes(Side::Key))?;
         self.team.reserve(dim)?;
-        cells.iter().zip(staged.rows()).for_each(|(&cell, row)| cache.read_row(layer, Side::Key, cell, row));
+        cache.read_rows(layer, Side::Key, cells, staged);
         let shift = HeadSteps { rope: Some(rope), ..HeadSteps::default() };
         self.team.for_rows(
-            staged.bytes,
-            staged.row_bytes,
+            staged,
+            shape.row_bytes(Side::Key),
             shape.heads.n_head_kv * dim,
             |worker, index, row| {
                 for bytes in row.chunks_exact_mut(shape.head_bytes(Side::Key)) {
@@ -120,7 +99,7 @@ impl Compute {
                 }
             },
         );
-        cells.iter().zip(staged.rows()).for_each(|(&cell, row)| cache.write_row(layer, Side::Key, cell, row));
+        cache.write_rows(layer, Side::Key, cells, staged);
         Ok(())
     }
 }

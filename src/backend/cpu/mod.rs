@@ -26,14 +26,16 @@ pub use buffer::Buffer;
 pub use compute::Compute;
 pub use heads::HeadSteps;
 pub use products::{Affine, ProductTarget};
+pub(super) use run::{CpuExecutor, Interpreter};
 pub use store::CpuStore;
 pub use team::{Team, Worker};
 
-use super::{Device, Executor, Footprint, Residency};
+use super::{Device, Executor, ExecutorSettings, Footprint, Residency};
 use crate::error::Result;
-use crate::memory::{CacheShape, KvStore};
+use crate::os::memory;
 use crate::program::{Op, Program, WeightId, WeightPlan};
 use crate::source::Source;
+use placement::WeightPlaces;
 use weights::CpuWeights;
 
 #[derive(Default)]
@@ -42,30 +44,28 @@ pub struct Cpu {
 }
 
 impl Device for Cpu {
-    fn footprint(&self, plan: &WeightPlan, source: &Source, residency: Residency) -> Footprint {
-        weights::place(plan, source, residency).footprint
-    }
-
     fn load(
         &mut self,
         plan: WeightPlan,
+        _forward: &Program,
         source: &Source,
         residency: Residency,
         progress: &mut dyn FnMut(f32) -> bool,
-    ) -> Result<()> {
-        CpuWeights::load(plan, source, residency, progress).map(|weights| self.weights = weights)
+    ) -> Result<Footprint> {
+        let places = WeightPlaces::new(&plan.matrices, source, residency.repack, memory::available());
+        let footprint = places.footprint;
+        if !residency.measure_only {
+            self.weights = CpuWeights::load(plan, places, source, residency, progress)?;
+        }
+        Ok(footprint)
     }
 
     fn read_row(&self, table: WeightId, index: usize, row: &mut [f32]) {
         self.weights.matrix(table, 0).read_row(index, row);
     }
 
-    fn kv_store(&self, shape: CacheShape, n_cells: usize) -> Result<Box<dyn KvStore>> {
-        Ok(Box::new(CpuStore::new(shape, n_cells)?))
-    }
-
-    fn executor(self: Arc<Self>) -> Box<dyn Executor> {
-        Box::new(run::CpuExecutor::new(self))
+    fn executor(self: Arc<Self>, _settings: ExecutorSettings) -> Result<Box<dyn Executor>> {
+        Ok(Box::new(CpuExecutor::new(self)))
     }
 
     fn compute_bytes(&self, program: &Program, n_tokens: usize, n_threads: usize) -> usize {

@@ -23,13 +23,13 @@ impl WeightPlaces {
         let (all, dense) = (total(true) <= available / 5 * 4, total(false) <= available / 2);
         let packs = |entry: &WeightEntry| {
             let affordable = all || (dense && !entry.routed) || source.would_copy(&entry.tensor);
-            entry.part.transposed || (repack && entry.multiplied && affordable)
+            entry.multiplied && (entry.part.transposed || (repack && affordable))
         };
         let packed: Vec<bool> = entries.iter().map(packs).collect();
 
         let mut footprint = Footprint::default();
         let mut counted = None;
-        for (entry, &packed) in entries.iter().zip(&packed) {
+        for (entry, &packed) in entries.iter().zip(&packed).filter(|(entry, _)| entry.is_needed()) {
             if packed {
                 footprint.private += entry.packed_bytes();
             } else if counted.replace(&entry.tensor.name) != Some(&entry.tensor.name) {
@@ -78,6 +78,7 @@ mod tests {
             tensor: tensor.clone(),
             part: TensorPart::single(0..tensor.dims[1]),
             multiplied: tensor.name != "table",
+            looked_up: tensor.name == "table",
             routed: tensor.name == "experts",
         };
         WeightPlaces::new(

@@ -83,10 +83,10 @@ impl Compute {
         let (first, count) = (matrix(0).matrix, n_tokens * n_head);
         let (in_stride, out_stride) = (rows.len() / count, out.len() / count);
         self.prepared.fill_for(&mut self.team, (rows, in_stride), first.cols, [first.ty], n_tokens > 1)?;
-        self.by_head.clear();
-        self.by_head.extend((0..n_head as u32).flat_map(|head| (head..count as u32).step_by(n_head)));
+        self.row_order.clear();
+        self.row_order.extend((0..n_head as u32).flat_map(|head| (head..count as u32).step_by(n_head)));
         let mut out = GridMut::new(out, n_head * out_stride);
-        let mut targets = self.by_head.chunks_exact(n_tokens).enumerate().map(|(head, rows)| {
+        let mut targets = self.row_order.chunks_exact(n_tokens).enumerate().map(|(head, rows)| {
             let out = out.take_cols(out_stride).take_cols(first.rows);
             (ProductTarget { affine: matrix(head), finish: Finish::Store, out }, rows)
         });

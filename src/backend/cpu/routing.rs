@@ -8,9 +8,6 @@ use crate::error::Result;
 use crate::os::grow::Grow;
 use crate::program::{ExpertGroups, Gating, RoutingRule};
 
-/// What the chosen weights are divided by if they are all zero.
-const LEAST_TOTAL: f32 = 1e-20;
-
 fn weigh(gating: Gating, scores: &mut [f32]) {
     match gating {
         Gating::Sigmoid => scores.iter_mut().for_each(|score| *score = sigmoid(*score)),
@@ -55,9 +52,22 @@ impl Routing {
             let chosen = self.candidates.iter().map(|&(_, expert)| (expert, weights[expert as usize]));
             let total = if rule.normalized { chosen.clone().map(|(_, weight)| weight).sum() } else { 1.0 };
             for (visit, (expert, weight)) in self.visits[token * rule.n_used..].iter_mut().zip(chosen) {
-                *visit = (expert, token as u32, weight / total.max(LEAST_TOTAL) * rule.scale);
+                *visit = (expert, token as u32, weight / total.max(RoutingRule::LEAST_TOTAL) * rule.scale);
             }
         }
+        self.sort_into_slots();
+        Ok(())
+    }
+
+    /// For experts that were chosen elsewhere. Each choice counts as a token of its own.
+    pub fn follow(&mut self, choices: &[u32]) -> Result<()> {
+        self.visits.clear();
+        self.visits.try_extend(choices.iter().zip(0..).map(|(&expert, at)| (expert, at, 1.0)), "routing")?;
+        self.sort_into_slots();
+        Ok(())
+    }
+
+    fn sort_into_slots(&mut self) {
         refill(&mut self.choices, self.visits.iter().map(|visit| visit.0));
         self.visits.sort_unstable_by_key(|&(expert, token, _)| (expert, token));
         refill(&mut self.experts, self.visits.iter().map(|visit| visit.0));
@@ -70,7 +80,6 @@ impl Routing {
                 (group[0] as usize, end - group.len()..end)
             });
         refill(&mut self.groups, groups);
-        Ok(())
     }
 
     /// The experts that any token visits.

@@ -51,27 +51,28 @@ impl KvStore for CpuStore {
         &self.shape
     }
 
-    fn read_row(&self, layer: usize, side: Side, cell: u32, row: &mut [u8]) {
+    fn read_rows(&self, layer: usize, side: Side, cells: &[u32], rows: &mut [u8]) {
         let layer = self.shape.of_layer(layer);
-        for (head, place) in row.chunks_exact_mut(layer.head_bytes(side)).zip(self.places(layer, side, cell))
-        {
+        let places = cells.iter().flat_map(|&cell| self.places(layer, side, cell));
+        for (head, place) in rows.chunks_exact_mut(layer.head_bytes(side)).zip(places) {
             head.copy_from_slice(&self.pages[place]);
         }
     }
 
-    fn write_row(&mut self, layer: usize, side: Side, cell: u32, row: &[u8]) {
-        if cell == NO_CELL {
-            return;
-        }
+    fn write_rows(&mut self, layer: usize, side: Side, cells: &[u32], rows: &[u8]) {
         let layer = self.shape.of_layer(layer);
-        for (head, place) in row.chunks_exact(layer.head_bytes(side)).zip(self.places(layer, side, cell)) {
-            self.pages[place].copy_from_slice(head);
+        let rows = cells.iter().zip(rows.chunks_exact(layer.row_bytes(side)));
+        for (&cell, row) in rows.filter(|&(&cell, _)| cell != NO_CELL) {
+            for (head, place) in row.chunks_exact(layer.head_bytes(side)).zip(self.places(layer, side, cell))
+            {
+                self.pages[place].copy_from_slice(head);
+            }
         }
     }
 
-    fn copy_cell(&mut self, from: u32, to: u32) {
-        for (_, layer) in self.shape.layers() {
-            for &side in layer.sides() {
+    fn copy_cells(&mut self, from: &[u32], to: &[u32]) {
+        for (&from, &to) in from.iter().zip(to) {
+            for (_, side, layer) in self.shape.sections() {
                 for (from, to) in self.places(layer, side, from).zip(self.places(layer, side, to)) {
                     self.pages.copy_within(from, to.start);
                 }
@@ -132,17 +133,15 @@ mod tests {
                 .map(|at| (at + 3 * cell as usize + 101 * layer + 50 * side as usize) as u8)
                 .collect()
         };
-        let rows = || {
-            shape.layers().flat_map(|(number, layer)| layer.sides().iter().map(move |&side| (number, side)))
-        };
+        let rows = || shape.sections().map(|(layer, side, _)| (layer, side));
         for cell in 0..70 {
-            rows().for_each(|(layer, side)| store.write_row(layer, side, cell, &row(layer, side, cell)));
+            rows().for_each(|(layer, side)| store.write_rows(layer, side, &[cell], &row(layer, side, cell)));
         }
-        store.copy_cell(5, 70);
+        store.copy_cells(&[5], &[70]);
         for (cell, origin) in (0..70).map(|cell| (cell, cell)).chain([(70, 5)]) {
             for (layer, side) in rows() {
                 let mut read = vec![0; shape.of_layer(layer).row_bytes(side)];
-                store.read_row(layer, side, cell, &mut read);
+                store.read_rows(layer, side, &[cell], &mut read);
                 assert_eq!(read, row(layer, side, origin));
             }
         }

@@ -6,8 +6,8 @@ use super::Affine;
 use super::entry::Stripe;
 use super::placement::WeightPlaces;
 use super::team::Team;
-use crate::backend::Residency;
-use crate::error::{Error, ErrorKind, Result};
+use crate::backend::{Residency, report_progress};
+use crate::error::Result;
 use crate::kernels::{Convolution, Matrix};
 use crate::os::memory;
 use crate::os::pages::{Pages, lock_weights};
@@ -21,6 +21,8 @@ const PURPOSE: &str = "the weights";
 enum WeightPlace {
     Arena(usize),
     File(TensorBytes),
+    /// A GPU has it.
+    Elsewhere,
 }
 
 #[derive(Default)]
@@ -32,24 +34,17 @@ pub struct CpuWeights {
     streams_experts: bool,
 }
 
-/// What [`CpuWeights::load`] would do now.
-pub(super) fn place(plan: &WeightPlan, source: &Source, residency: Residency) -> WeightPlaces {
-    WeightPlaces::new(&plan.matrices, source, residency.repack, memory::available())
-}
-
 impl CpuWeights {
     /// `progress` gets the share that is done, and stops the load by returning false.
-    pub fn load(
+    pub(super) fn load(
         plan: WeightPlan,
+        WeightPlaces { packed, footprint, dense_fit, routed_fit }: WeightPlaces,
         source: &Source,
         residency: Residency,
         progress: &mut dyn FnMut(f32) -> bool,
     ) -> Result<Self> {
-        let mut report = |done: usize, total: usize| match progress(done as f32 / total.max(1) as f32) {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::Cancelled, "the progress callback cancelled the load")),
-        };
-        let WeightPlaces { packed, footprint, dense_fit, routed_fit } = place(&plan, source, residency);
+        let mut report =
+            |done: usize, total: usize| report_progress(progress, done as f32 / total.max(1) as f32);
         // The whole need is named before any of it is read.
         drop(memory::claim(footprint.required(residency.lock), PURPOSE)?);
         if !routed_fit {
@@ -79,6 +74,8 @@ impl CpuWeights {
             let place = if packed {
                 offset += entry.packed_bytes();
                 WeightPlace::Arena(offset - entry.packed_bytes())
+            } else if !entry.is_needed() {
+                WeightPlace::Elsewhere
             } else if let Some((_, bytes)) = latest.as_ref().filter(|(name, _)| *name == entry.tensor.name) {
                 WeightPlace::File(bytes.clone())
             } else {
@@ -120,6 +117,7 @@ impl CpuWeights {
                 entry.matrix(&arena[offset + index * entry.packed_matrix_bytes()..], true)
             }
             (entry, WeightPlace::File(bytes)) => entry.matrix(&bytes[entry.offset(index)..], false),
+            (_, WeightPlace::Elsewhere) => unreachable!("a product runs where its matrix lies"),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Values of libstdc++'s types, built without libstdc++. The C++ caller destroys them.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
@@ -77,19 +78,37 @@ pub struct CxxMap {
 }
 
 impl CxxMap {
-    /// Builds a map of no entry or one. It points into itself, so it must be built where it will stay.
-    pub unsafe fn write<K, V>(place: *mut Self, entry: Option<(K, V)>) {
-        // SAFETY: by the caller's contract `place` has room for a map, and the node was just allocated.
+    /// It points into itself, so it must be built where it will stay.
+    pub unsafe fn write<K, V>(place: *mut Self, entries: BTreeMap<K, V>) {
+        let new = |(key, value)| {
+            let node = allocate::<MapNode<K, V>>(1);
+            let links = Links { is_black: 1, parent: null_mut(), left: null_mut(), right: null_mut() };
+            // SAFETY: the node was just allocated.
+            unsafe { node.write(MapNode { links, key, value }) };
+            node.cast::<Links>()
+        };
+        let nodes: Vec<_> = entries.into_iter().map(new).collect();
+        // SAFETY: by the caller's contract `place` has room for a map, and the nodes are alive.
         unsafe {
             let header = &raw mut (*place).header;
-            let (root, end) = entry.map_or((null_mut(), header), |(key, value)| {
-                let node = allocate::<MapNode<K, V>>(1);
-                let links = Links { is_black: 1, parent: header, left: null_mut(), right: null_mut() };
-                node.write(MapNode { links, key, value });
-                (node.cast(), node.cast())
+            let [left, right] = [nodes.first(), nodes.last()].map(|end| end.map_or(header, |end| *end));
+            let root = link(&nodes, header, (nodes.len() + 1).ilog2());
+            place.write(Self {
+                comparator: 0,
+                header: Links { is_black: 0, parent: root, left, right },
+                len: nodes.len(),
             });
-            let header = Links { is_black: 0, parent: root, left: end, right: end };
-            place.write(Self { comparator: 0, header, len: usize::from(!root.is_null()) });
         }
     }
+}
+
+/// Makes a balanced tree of nodes that are in order. Those below its `full_levels` are red.
+unsafe fn link(nodes: &[*mut Links], parent: *mut Links, full_levels: u32) -> *mut Links {
+    let (before, [root, after @ ..]) = nodes.split_at(nodes.len() / 2) else { return null_mut() };
+    // SAFETY: by the caller's contract the nodes are alive.
+    unsafe {
+        let [left, right] = [before, after].map(|nodes| link(nodes, *root, full_levels.saturating_sub(1)));
+        root.write(Links { is_black: (full_levels > 0).into(), parent, left, right });
+    }
+    *root
 }

@@ -1,5 +1,6 @@
 //! How much memory a context takes, which `--fit` acts on.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 
 use super::cxx::{CxxMap, EmptyVector};
@@ -10,6 +11,7 @@ use crate::capi::pointers::borrow;
 
 /// `llama_memory_breakdown_data`, in bytes.
 #[repr(C)]
+#[derive(Default)]
 struct Breakdown {
     model: usize,
     context: usize,
@@ -24,14 +26,21 @@ struct Breakdown {
     unsafe(export_name = "_Z26llama_get_memory_breakdownPK13llama_context")
 )]
 unsafe extern "C-unwind" fn memory_breakdown(result: *mut CxxMap, ctx: *const llama_context) -> *mut CxxMap {
-    let entry = guard(None, || {
+    let entries = guard(BTreeMap::new(), || {
         // SAFETY: the caller's contract.
-        let used = unsafe { borrow(ctx, "ctx") }?.context.memory_use();
-        let bytes = Breakdown { model: used.model, context: used.context, compute: used.compute };
-        Ok(Some((host_ggml::cpu_buffer_type()?, bytes)))
+        let context = &unsafe { borrow(ctx, "ctx") }?.context;
+        let gpus = context.gpu_use().iter().map(|(buffer_type, used)| (buffer_type.as_ptr(), *used));
+        let mut entries = BTreeMap::<_, Breakdown>::new();
+        for (buffer_type, used) in gpus.chain([(host_ggml::cpu_buffer_type()?, context.memory_use())]) {
+            let bytes = entries.entry(buffer_type).or_default();
+            bytes.model += used.model;
+            bytes.context += used.context;
+            bytes.compute += used.compute;
+        }
+        Ok(entries)
     });
     // SAFETY: the C++ caller has made room for the result.
-    unsafe { CxxMap::write(result, entry) };
+    unsafe { CxxMap::write(result, entries) };
     result
 }
 
@@ -43,13 +52,13 @@ unsafe extern "C-unwind" fn memory_breakdown_into_x8(ctx: *const llama_context) 
     std::arch::naked_asm!("mov x1, x0", "mov x0, x8", "b {}", sym memory_breakdown);
 }
 
-/// Empty: the cache is in no ggml tensor.
+/// Empty: only llama.cpp's own tests ask, for its own layout.
 #[unsafe(export_name = "_Z24llama_memory_get_tensorsP14llama_memory_i")]
 extern "C-unwind" fn memory_tensors(_memory: *mut c_void) -> EmptyVector {
     EmptyVector::default()
 }
 
-/// Empty: the cache is in no ggml buffer.
+/// Likewise.
 #[unsafe(export_name = "_Z24llama_memory_get_buffersP14llama_memory_i")]
 extern "C-unwind" fn memory_buffers(_memory: *mut c_void) -> EmptyVector {
     EmptyVector::default()

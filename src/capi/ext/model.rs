@@ -75,17 +75,23 @@ unsafe fn write_embeddings(
     model.kept.as_ref().map_or(Ok(()), Kept::check_weights).map(|()| count)
 }
 
-// The CPU does not count as a device, and no family that can be loaded has the other features below.
-
+/// The CPU does not count.
 #[unsafe(export_name = "_Z21llama_model_n_devicesPK11llama_model")]
-extern "C-unwind" fn n_devices(_model: *const llama_model) -> i32 {
-    0
+unsafe extern "C-unwind" fn n_devices(model: *const llama_model) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe { query(model, 0, |loaded| loaded.devices.len() as i32) }
 }
 
 #[unsafe(export_name = "_Z22llama_model_get_devicePK11llama_modeli")]
-extern "C-unwind" fn device(_model: *const llama_model, _index: i32) -> ggml_backend_dev_t {
-    null_mut()
+unsafe extern "C-unwind" fn device(model: *const llama_model, index: i32) -> ggml_backend_dev_t {
+    let find = |loaded: &llama_model| {
+        loaded.devices.get(index as usize).map_or(null_mut(), |device| device.as_ptr())
+    };
+    // SAFETY: the caller's contract.
+    unsafe { query(model, null_mut(), find) }
 }
+
+// No family that can be loaded has the features below.
 
 #[unsafe(export_name = "_Z26llama_model_decision_labelPK11llama_modelj")]
 extern "C-unwind" fn decision_label(_model: *const llama_model, _index: u32) -> *const c_char {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use libc::FILE;
 
 use super::params::llama_model_params;
-use super::{describe, ftype, llama_model, overrides};
+use super::{describe, devices, ftype, llama_model, overrides};
 use crate::capi::guard::{call_host, guard_catching};
 use crate::capi::meta_text::MetaText;
 use crate::capi::pointers::{c_string, hand_over, path, slice};
@@ -32,7 +32,9 @@ pub(super) unsafe fn load(
         let (load_start_us, access) = (clock::micros(), params.access()?);
         backend::introduce();
         // SAFETY: the caller's contract.
-        unsafe { no_effect::in_model(params) };
+        let options = unsafe { load_options(params, access) }?;
+        // SAFETY: the caller's contract.
+        unsafe { no_effect::in_model(params, options.gpus.is_some()) };
         let (mut source, _shield) = (open(access)?, access.map.then(Shield::raise));
         let meta = MetaText::new(&source.metadata);
         // SAFETY: the caller's contract.
@@ -40,7 +42,6 @@ pub(super) unsafe fn load(
         let ftype = ftype::of(&source);
         log_info!("{} | loading {} tensors", backend::identity(), source.tensors.len());
 
-        let options = load_options(params, access);
         // SAFETY: the caller's contract.
         let model = Model::load_with(source, &options, &mut unsafe { progress_reporter(params) }, missing)?;
         model.kept.as_ref().map_or(Ok(()), Kept::check_files)?;
@@ -49,6 +50,7 @@ pub(super) unsafe fn load(
             load_us: clock::micros() - load_start_us,
             n_ctx_train: (model.config.n_ctx_train as u32).into(),
             rotate_cache: (setting("LLAMA_ATTN_ROT_DISABLE", |text| Ok(text != "0")) != Some(true)).into(),
+            devices: options.gpus.as_ref().map(|gpus| gpus.devices().to_vec()).unwrap_or_default(),
             vocab: llama_vocab::new(Arc::clone(&model.vocab)),
             meta,
             overrides,
@@ -75,17 +77,21 @@ pub(in crate::capi) unsafe fn load_without_weights(
     let mut source = Source::open(path, access)?;
     // SAFETY: the caller's contract.
     unsafe { overrides::apply(params.kv_overrides, &mut source.metadata) }?;
-    Model::load(source, &LoadOptions { no_alloc: true, ..load_options(params, access) }, &mut |_| true)
+    // SAFETY: the caller's contract.
+    let options = unsafe { load_options(params, access) }?;
+    Model::load(source, &LoadOptions { no_alloc: true, ..options }, &mut |_| true)
 }
 
-fn load_options(params: &llama_model_params, access: Access) -> LoadOptions {
-    LoadOptions {
+unsafe fn load_options(params: &llama_model_params, access: Access) -> Result<LoadOptions> {
+    Ok(LoadOptions {
         vocab_only: params.vocab_only,
         no_alloc: params.no_alloc,
         repack: params.use_extra_bufts,
         lock: access.lock,
         check_tensors: params.check_tensors,
-    }
+        // SAFETY: the caller's contract.
+        gpus: unsafe { devices::gpus(params) }?,
+    })
 }
 
 /// Calls the caller's callback, or else logs a dot whenever the percentage has grown.

@@ -1,6 +1,7 @@
 //! A loaded model.
 
 pub mod describe;
+mod devices;
 pub mod from_user;
 pub mod ftype;
 pub mod load;
@@ -20,6 +21,7 @@ use super::guard::guard;
 use super::meta_text::MetaText;
 use super::pointers::{borrow, release};
 use super::vocab::llama_vocab;
+use crate::backend::ggml::DeviceHandle;
 use crate::model::Model;
 use crate::source::Value;
 
@@ -33,6 +35,8 @@ pub struct llama_model {
     pub n_ctx_train: AtomicU32,
     /// Whether new contexts may rotate what they put into a quantized cache.
     pub rotate_cache: AtomicBool,
+    /// Those that get layers.
+    pub devices: Vec<DeviceHandle>,
     vocab: llama_vocab,
     /// As the file has it, without overrides.
     meta: MetaText,

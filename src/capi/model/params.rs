@@ -14,13 +14,17 @@ use crate::capi::pointers::text;
 use crate::error::Result;
 use crate::source::Access;
 
-/// How to share a model among GPUs. Has no effect.
+/// How to share a model among GPUs.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, IntoBytes, TryFromBytes)]
 pub enum llama_split_mode {
+    /// Use only `main_gpu`.
     LLAMA_SPLIT_MODE_NONE = 0,
+    /// Give each some layers.
     LLAMA_SPLIT_MODE_LAYER = 1,
+    /// The same as LLAMA_SPLIT_MODE_TENSOR.
     LLAMA_SPLIT_MODE_ROW = 2,
+    /// Give each a part of every layer.
     LLAMA_SPLIT_MODE_TENSOR = 3,
 }
 
@@ -55,24 +59,28 @@ pub enum llama_lazy_mode {
 pub type llama_progress_callback =
     Option<unsafe extern "C-unwind" fn(progress: f32, user_data: *mut c_void) -> bool>;
 
-/// Places the tensors whose names match a pattern. Has no effect.
+/// Places the matrices whose names match a regular expression.
 #[repr(C)]
 pub struct llama_model_tensor_buft_override {
     pub pattern: *const c_char,
     pub buft: ggml_backend_buffer_type_t,
 }
 
-/// Start from `llama_model_default_params`. The fields about devices are accepted and have no effect.
+/// Start from `llama_model_default_params`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct llama_model_params {
+    /// An array that ends with NULL, or NULL for every GPU.
     pub devices: *mut ggml_backend_dev_t,
+    /// NULL, or an array that ends at a NULL pattern. The first match wins.
     pub tensor_buft_overrides: *const llama_model_tensor_buft_override,
+    /// How many of the last layers go to GPUs, the output among them; negative for all.
     pub n_gpu_layers: i32,
     pub split_mode: CEnum<llama_split_mode>,
     pub load_mode: CEnum<llama_load_mode>,
     pub lazy_mode: CEnum<llama_lazy_mode>,
     pub main_gpu: i32,
+    /// Each device's share. NULL or all zeros go by their free memory.
     pub tensor_split: *const f32,
     /// If NULL, progress is logged as dots.
     pub progress_callback: llama_progress_callback,
@@ -85,6 +93,7 @@ pub struct llama_model_params {
     pub check_tensors: bool,
     /// Rearrange weights for speed. If false, mapped weights stay in pages that processes can share.
     pub use_extra_bufts: bool,
+    /// Has no effect: the host's weights are never pinned.
     pub no_host: bool,
     /// Read no weights. Such a model, and contexts on it, only tell how much memory they would need.
     pub no_alloc: bool,

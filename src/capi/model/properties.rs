@@ -209,3 +209,10 @@ pub unsafe extern "C-unwind" fn llama_model_is_diffusion(model: *const llama_mod
     // SAFETY: the caller's contract.
     unsafe { query(model, false, |_| false) }
 }
+
+/// The layers after `llama_model_n_layer` that only draft tokens. They are not run, but count in `n_gpu_layers`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn llama_model_n_layer_nextn(model: *const llama_model) -> i32 {
+    // SAFETY: the caller's contract.
+    unsafe { query(model, 0, |loaded| loaded.model.config.n_layer_draft as i32) }
+}

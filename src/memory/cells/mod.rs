@@ -85,6 +85,8 @@ impl StorePlaces {
 pub struct Cells {
     capacity: Capacity,
     has_window: bool,
+    /// Whether a token's cell lies in its first owner's part of the full cache, as long as that has room.
+    streams_apart: bool,
     /// By [`CacheId`].
     places: [StorePlaces; 2],
     /// Up to the highest cell ever used.
@@ -105,11 +107,16 @@ impl Cells {
         Self {
             capacity,
             has_window,
+            streams_apart: false,
             places: [places(), places()],
             cells: Vec::new(),
             sequences: vec![Vec::new(); capacity.sequence_ids()],
             disordered: SequenceSet::default(),
         }
+    }
+
+    pub fn with_streams_apart(self, streams_apart: bool) -> Self {
+        Self { streams_apart, ..self }
     }
 
     pub fn capacity(&self) -> Capacity {
@@ -124,9 +131,12 @@ impl Cells {
         self.places[CacheId::Swa as usize].pool.used()
     }
 
-    /// The end of the last place that is in use in a store.
+    /// No place of a store from here on is in use.
     pub fn extent(&self, cache: CacheId) -> usize {
-        self.places[cache as usize].pool.extent()
+        match cache {
+            CacheId::Full if self.streams_apart => self.capacity.cells,
+            _ => self.places[cache as usize].pool.extent(),
+        }
     }
 
     pub fn get(&self, cell: u32) -> &Token {
@@ -189,7 +199,8 @@ impl Cells {
 
     /// Takes the memory for `count` more cells, and for as many more tokens in each of some sequences.
     pub fn make_room(&mut self, count: usize, sequences: SequenceSet) -> Result<()> {
-        let extent = self.places[CacheId::Full as usize].pool.extent_after(count);
+        let extent =
+            self.places[CacheId::Full as usize].pool.extent_after(count).max(self.extent(CacheId::Full));
         self.cells.make_room(extent.saturating_sub(self.cells.len()), PURPOSE)?;
         sequences.iter().try_for_each(|sequence| self.sequences[sequence].make_room(count, PURPOSE))
     }
@@ -274,7 +285,12 @@ impl Cells {
     }
 
     fn occupy(&mut self, token: Token, previous: Option<u32>) -> u32 {
-        let cell = self.places[CacheId::Full as usize].pool.take(previous);
+        let (pool, len) = (&mut self.places[CacheId::Full as usize].pool, self.capacity.cells_per_sequence());
+        let stream =
+            token.owners.first().filter(|_| self.streams_apart).map(|owner| owner * len..(owner + 1) * len);
+        let cell = stream
+            .and_then(|stream| pool.take_within(stream, previous))
+            .unwrap_or_else(|| pool.take(previous));
         if self.cells.len() <= cell as usize {
             self.cells.resize(cell as usize + 1, Cell::default());
         }

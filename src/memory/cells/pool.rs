@@ -3,6 +3,8 @@
 //! Results never depend on the choice, but speed and memory do: attention reads runs of cells fastest, and a page
 //! is committed once a cell on it is written. So each sequence fills a block before it starts the lowest empty one.
 
+use std::ops::Range;
+
 const BLOCK: usize = u64::BITS as usize;
 
 pub struct CellPool {
@@ -63,13 +65,29 @@ impl CellPool {
             .and_then(|previous| self.next_in_block(previous as usize))
             .or_else(|| self.start_of_empty_block())
             .unwrap_or_else(|| self.lowest_free());
-        match self.blocks.get_mut(cell / BLOCK) {
-            Some(block) => {
-                self.empty_blocks -= usize::from(*block == 0);
-                *block |= 1 << (cell % BLOCK);
-            }
-            None => self.blocks.push(1),
+        self.mark(cell)
+    }
+
+    /// Takes the cell after `previous` or the lowest free one, if there is one among `cells`, which are whole blocks.
+    pub fn take_within(&mut self, cells: Range<usize>, previous: Option<u32>) -> Option<u32> {
+        let lowest = || {
+            let bits = |block: usize| self.blocks.get(block).copied().unwrap_or(0);
+            let block = (cells.start / BLOCK..cells.end / BLOCK).find(|&block| bits(block) != u64::MAX)?;
+            Some(block * BLOCK + bits(block).trailing_ones() as usize)
+        };
+        let next = previous.and_then(|previous| self.next_in_block(previous as usize));
+        next.filter(|cell| cells.contains(cell)).or_else(lowest).map(|cell| self.mark(cell))
+    }
+
+    fn mark(&mut self, cell: usize) -> u32 {
+        let (index, len) = (cell / BLOCK, self.blocks.len());
+        if index >= len {
+            self.blocks.resize(index + 1, 0);
+            self.empty_blocks += index + 1 - len;
+            self.first_empty = self.first_empty.min(len);
         }
+        self.empty_blocks -= usize::from(self.blocks[index] == 0);
+        self.blocks[index] |= 1 << (cell % BLOCK);
         self.used += 1;
         cell as u32
     }
@@ -132,6 +150,14 @@ mod tests {
         }
         assert!(cells[0].iter().copied().eq((0..64).chain(128..164)));
         assert!(cells[1].iter().copied().eq((64..128).chain(192..228)));
+    }
+
+    #[test]
+    fn a_stream_is_filled_from_its_start_and_leaves_the_blocks_before_it_free() {
+        let mut pool = CellPool::new(256, 2);
+        assert!((128..256).all(|cell| pool.take_within(128..256, None) == Some(cell)));
+        assert_eq!(pool.take_within(128..256, Some(255)), None);
+        assert!(take_run(&mut pool, 128).into_iter().eq(0..128));
     }
 
     #[test]

@@ -56,8 +56,8 @@ impl Lineage {
     }
 
     /// Whether a checkpoint is due at this length.
-    pub fn is_due(&self, len: usize) -> bool {
-        len >= self.checkpoints().last().map_or(0, |last| last.len) + SPACING
+    pub fn is_due(&self, len: usize, spacing: usize) -> bool {
+        len >= self.checkpoints().last().map_or(0, |last| last.len) + spacing
     }
 
     pub fn has_checkpoint_at(&self, len: usize) -> bool {

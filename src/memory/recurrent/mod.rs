@@ -6,7 +6,7 @@ mod state;
 use std::sync::Arc;
 
 pub use lineage::{Lineage, SPACING as CHECKPOINT_SPACING, Snapshot, SnapshotRole};
-pub use state::{RecurrentState, StatePart, StateShape};
+pub use state::{DeviceState, RecurrentState, StatePart, StateShape};
 
 use super::layout::MemoryLayout;
 use crate::error::Result;
@@ -26,8 +26,11 @@ pub struct Recurrent {
 struct Spares(Vec<Arc<RecurrentState>>);
 
 impl Spares {
-    fn keep(&mut self, state: Arc<RecurrentState>) {
-        if self.0.len() < SPARES && Arc::strong_count(&state) == 1 {
+    fn keep(&mut self, mut state: Arc<RecurrentState>) {
+        if self.0.len() < SPARES
+            && let Some(own) = Arc::get_mut(&mut state)
+        {
+            own.on_device = None;
             self.0.push(state);
         }
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::Result;
 use crate::kernels::LANES;
@@ -49,6 +49,11 @@ impl StateShape {
         self.layers[layer].as_ref().expect("a recurrent layer")[part as usize].clone()
     }
 
+    /// The numbers of the recurrent layers.
+    pub fn layers(&self) -> impl Iterator<Item = usize> {
+        (0..self.layers.len()).filter(|&layer| self.layers[layer].is_some())
+    }
+
     /// The bytes of one part of each recurrent layer.
     pub fn rows(&self, part: StatePart) -> impl Iterator<Item = Range<usize>> {
         let floats = self.layers.iter().flatten().map(move |parts| &parts[part as usize]);
@@ -60,12 +65,24 @@ impl StateShape {
     }
 }
 
-pub struct RecurrentState(Pages);
+/// The layers of a state that a device keeps, and has newer than the host.
+pub trait DeviceState: Send + Sync {
+    /// Writes those of its rows that `bytes` has, which begin at `offset` in the state and hold whole rows.
+    fn overlay(&self, offset: usize, bytes: &mut [u8]);
+
+    /// Where the device has them. `None` once they have had to make room.
+    fn slot(&self) -> Option<usize>;
+}
+
+pub struct RecurrentState {
+    pages: Pages,
+    pub on_device: Option<Arc<dyn DeviceState>>,
+}
 
 impl RecurrentState {
     /// Of a sequence without tokens.
     pub fn zeroed(shape: &StateShape) -> Result<Self> {
-        Pages::allocate(shape.bytes(), PURPOSE).map(Self)
+        Ok(Self { pages: Pages::allocate(shape.bytes(), PURPOSE)?, on_device: None })
     }
 
     /// A state that is known to have one owner.
@@ -73,28 +90,31 @@ impl RecurrentState {
         Arc::get_mut(state).expect("a state that is being computed is not shared")
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
+    /// Copies whole rows, from `offset` on.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        bytes.copy_from_slice(&self.pages[offset..][..bytes.len()]);
+        self.on_device.iter().for_each(|newer| newer.overlay(offset, bytes));
     }
 
+    /// What the host has.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        &mut self.pages
     }
 
     /// Becomes a copy of another state, or that of a sequence without tokens.
     pub fn assign(&mut self, other: Option<&Self>) {
+        self.on_device = None;
         match other {
-            Some(other) => self.0.copy_from_slice(&other.0),
-            None => self.0.fill(0),
+            Some(other) => other.read(0, &mut self.pages),
+            None => self.pages.fill(0),
         }
     }
 
     pub fn assign_floats(&mut self, other: &Self, floats: Range<usize>) {
-        let bytes = floats.start * size_of::<f32>()..floats.end * size_of::<f32>();
-        self.0[bytes.clone()].copy_from_slice(&other.0[bytes]);
+        other.read(floats.start * size_of::<f32>(), self.floats_mut(floats).as_mut_bytes());
     }
 
     pub fn floats_mut(&mut self, floats: Range<usize>) -> &mut [f32] {
-        &mut <[f32]>::mut_from_bytes(&mut self.0).expect("pages are aligned")[floats]
+        &mut <[f32]>::mut_from_bytes(&mut self.pages).expect("pages are aligned")[floats]
     }
 }

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::cache::{self, Listed, NO_ID, SavedCache, content_of};
 use super::fields::{Field, expect_fields};
-use super::recurrent::rows;
+use super::recurrent::{rows, write_row};
 use super::{Reader, Scope, Writer};
 use crate::error::Result;
 use crate::memory::recurrent::{RecurrentState, Snapshot, SnapshotRole, StateShape};
@@ -72,7 +72,7 @@ pub fn write(
     for Snapshot { len, role, state } in checkpoints {
         out.count(*len)?;
         out.count(ROLES.iter().position(|known| known == role).unwrap_or(0))?;
-        layout.recurrent.iter().flat_map(rows).try_for_each(|row| out.bytes(&state.bytes()[row]))?;
+        layout.recurrent.iter().flat_map(rows).try_for_each(|row| write_row(out, state, row))?;
     }
     let Some((slots, store, marks)) = kept else { return Ok(()) };
     cache::write(out, &[slots], store, layout, scope)?;

@@ -9,6 +9,7 @@ use super::{Reader, Writer};
 use crate::error::Result;
 use crate::memory::recurrent::{RecurrentState, StatePart, StateShape};
 use crate::memory::{MAX_SEQUENCES, SequenceSet};
+use crate::os::grow::Grow;
 use crate::quant::TensorType;
 
 pub struct SavedState {
@@ -29,9 +30,18 @@ pub fn write(out: &mut Writer, states: &[SavedState], shape: &StateShape) -> Res
     out.fields(&header(shape))?;
     for row in rows(shape) {
         out.fields(&row_fields(&row))?;
-        states.iter().try_for_each(|saved| out.bytes(&saved.state.bytes()[row.clone()]))?;
+        states.iter().try_for_each(|saved| write_row(out, &saved.state, row.clone()))?;
     }
     Ok(())
+}
+
+pub fn write_row(out: &mut Writer, state: &RecurrentState, row: Range<usize>) -> Result<()> {
+    out.bulk(row.len(), |sink| {
+        let mut bytes = Vec::new();
+        bytes.try_resize(row.len(), 0, "a layer of saved state")?;
+        state.read(row.start, &mut bytes);
+        Ok(sink.write_all(&bytes)?)
+    })
 }
 
 pub fn parse(reader: &mut Reader<impl Read + Seek>, shape: &StateShape) -> Result<Vec<SavedState>> {

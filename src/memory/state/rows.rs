@@ -10,6 +10,9 @@ use crate::memory::{CacheShape, KvStore, Side};
 use crate::os::grow::Grow;
 use crate::quant::TensorType;
 
+/// About what goes to or from a store at once. A device's would be slow row by row.
+const BATCH_BYTES: usize = 512 << 10;
+
 /// Holds a row for each cell of a stream.
 #[derive(Clone, Copy)]
 pub struct Section {
@@ -44,16 +47,17 @@ impl Section {
     pub fn write(&self, out: &mut Writer, store: &dyn KvStore, places: &[u32]) -> Result<()> {
         out.fields(&self.fields())?;
         out.bulk(places.len() * self.row_bytes, |sink| {
-            let (mut row, mut whole) = self.buffers(places.len())?;
-            for (index, &place) in places.iter().enumerate() {
-                store.read_row(self.layer, self.side, place, &mut row);
-                if self.transposed {
-                    let elements = row.chunks_exact(self.ty.block_bytes());
-                    for (bytes, element) in self.elements(index, places.len()).zip(elements) {
-                        whole[bytes].copy_from_slice(element);
-                    }
-                } else {
-                    sink.write_all(&row)?;
+            let (mut rows, mut whole) = self.buffers(places.len())?;
+            for (first, batch) in (0..).step_by(self.batch()).zip(places.chunks(self.batch())) {
+                let rows = &mut rows[..batch.len() * self.row_bytes];
+                store.read_rows(self.layer, self.side, batch, rows);
+                if !self.transposed {
+                    sink.write_all(rows)?;
+                    continue;
+                }
+                let targets = (first..).flat_map(|index| self.elements(index, places.len()));
+                for (element, bytes) in rows.chunks_exact(self.ty.block_bytes()).zip(targets) {
+                    whole[bytes].copy_from_slice(element);
                 }
             }
             Ok(sink.write_all(&whole)?)
@@ -77,8 +81,9 @@ impl Section {
         targets: &[RowTarget],
         store: &mut dyn KvStore,
     ) -> Result<()> {
-        let (mut row, mut whole) = self.buffers(cells.len())?;
+        let ((mut rows, mut whole), mut places) = (self.buffers(cells.len())?, Vec::new());
         reader.read(&mut whole)?;
+        let mut row = vec![0; self.row_bytes];
         let mut targets =
             targets[targets.partition_point(|target| target.0 < cells.start)..].iter().peekable();
         for cell in cells.clone() {
@@ -91,10 +96,20 @@ impl Section {
                 reader.read(&mut row)?;
             }
             while let Some(&(_, place)) = targets.next_if(|target| target.0 == cell) {
-                store.write_row(self.layer, self.side, place, &row);
+                if places.len() * self.row_bytes == rows.len() {
+                    store.write_rows(self.layer, self.side, &places, &rows);
+                    places.clear();
+                }
+                rows[places.len() * self.row_bytes..][..self.row_bytes].copy_from_slice(&row);
+                places.push(place);
             }
         }
+        store.write_rows(self.layer, self.side, &places, &rows[..places.len() * self.row_bytes]);
         Ok(())
+    }
+
+    fn batch(&self) -> usize {
+        BATCH_BYTES.div_ceil(self.row_bytes)
     }
 
     fn fields(&self) -> Vec<Field> {
@@ -116,12 +131,12 @@ impl Section {
         })
     }
 
-    /// Space for one row, and if it is transposed for the whole section.
+    /// Space for a batch of rows, and if it is transposed for the whole section.
     fn buffers(&self, cells: usize) -> Result<(Vec<u8>, Vec<u8>)> {
         let mut whole = Vec::new();
         if self.transposed {
             whole.try_resize(cells * self.row_bytes, 0, "a layer of saved state")?;
         }
-        Ok((vec![0; self.row_bytes], whole))
+        Ok((vec![0; cells.min(self.batch()) * self.row_bytes], whole))
     }
 }

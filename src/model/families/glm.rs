@@ -20,7 +20,10 @@ pub const FAMILIES: &[Family] = &[
     ]),
 ];
 
+const WIDE_SUMS: &[&str] = &["attn_output", "ffn_down", "ffn_down_shexp"];
+
 fn build(loader: &mut Loader) -> Result<Network> {
+    loader.wide_sums = WIDE_SUMS;
     decoder(loader, |loader| {
         let (attention, ffn) = (attention(loader)?, joined_swiglu(loader)?);
         Ok(Layer::of([sandwiched_attention(loader, attention)?, sandwiched_ffn(loader, ffn)?]))
@@ -28,6 +31,7 @@ fn build(loader: &mut Loader) -> Result<Network> {
 }
 
 fn build_moe(loader: &mut Loader) -> Result<Network> {
+    loader.wide_sums = WIDE_SUMS;
     decoder(loader, |loader| {
         let plain = attention(loader)?;
         let attention = if loader.has("attn_q_norm") { with_head_norms(loader, plain)? } else { plain };

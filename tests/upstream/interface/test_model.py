@@ -49,8 +49,7 @@ def answers_for(both, folder, shapes):
     loads = [("model", path, "use_extra_bufts=0", "no_alloc=1", "load_mode=0") for path in paths]
     ours, upstream = both(*(command for load in loads for command in (load, "model_properties")))
     assert set(ours[::2]) == set(upstream[::2]) == {1}
-    # Layers that draft tokens are not run, so we report none.
-    return list(map(pairs, ours[1::2])), [pairs(answer) | {"n_layer_nextn": 0} for answer in upstream[1::2]]
+    return list(map(pairs, ours[1::2])), list(map(pairs, upstream[1::2]))
 
 
 def test_every_family_describes_itself(both, tmp_path):

@@ -8,17 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from random_models.published import PUBLISHED
-from support.exactness import Picture, Reference, random_tokens
+from support.cases import picture
+from support.exactness import Reference, random_tokens
 from support.server import serve
-
-
-def picture(shape, lines, columns, **options):
-    """Deepstack models take further rows, for some of their layers to add."""
-    further = shape.settings.get("n_deepstack_layers", max(shape.settings.get("deepstack_mapping", [0])))
-    width = shape.width * (1 + further)
-    rows = np.random.default_rng(lines).standard_normal((lines * columns, width)).round(2)
-    has_planes = "rope.dimension_sections" in shape.settings
-    return Picture(rows, columns, max(lines, columns) if has_planes else lines * columns, **options)
 
 
 @pytest.mark.parametrize(

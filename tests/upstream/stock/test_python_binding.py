@@ -1,34 +1,13 @@
 """llama-cpp-python with only libllama replaced."""
 
-import json
-import shutil
-import sys
-import textwrap
-
 import numpy as np
 import pytest
-from support import UPSTREAM_BIN, UPSTREAM_PYTHON, run
+from support.binding import run_python
 
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    """Runs code that sets `result`, with the package laid out as in its wheel and one library in it."""
-
-    def run_code(library, model, code):
-        folder = tmp_path_factory.mktemp("site")
-        lib = shutil.copytree(UPSTREAM_PYTHON / "llama_cpp", folder / "llama_cpp") / "lib"
-        lib.mkdir()
-        for stock in [*UPSTREAM_BIN.glob("libggml*"), *UPSTREAM_BIN.glob("libmtmd*")]:
-            (lib / stock.name).symlink_to(stock)
-        (lib / "libllama.so").symlink_to(library.path)
-        start = f"import json\nfrom llama_cpp import Llama\nmodel = {str(model)!r}\n"
-        end = "print(json.dumps([result, [line.split()[-1] for line in open('/proc/self/maps')]]))"
-        done = run(sys.executable, "-c", start + textwrap.dedent(code) + "\n" + end, cwd=folder)
-        result, mapped = json.loads(done.stdout)
-        assert {file for file in mapped if "/libllama.so" in file} == {str(library.path.resolve())}
-        return result
-
-    return run_code
+    return lambda library, model, code: run_python(library, tmp_path_factory.mktemp("site"), model, code)[0]
 
 
 def test_completion_and_chat(python, ours, upstream, real_model):

@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
@@ -44,9 +44,9 @@ def cmake_build(source, folder, *options):
 
 
 def _encode(argument):
-    """A list stands for its items, a dict for FIELD=VALUE arguments."""
+    """A list stands for its items, a dict for FIELD=VALUE arguments, with one for each item of a list."""
     if isinstance(argument, dict):
-        return " ".join(f"{name}={_encode(value)}" for name, value in argument.items())
+        return " ".join(f"{name}={item}" for name, value in argument.items() for item in _encode(value).split())
     if isinstance(argument, list | tuple | range | np.ndarray):
         return " ".join(map(_encode, argument))
     if isinstance(argument, bool):
@@ -68,10 +68,11 @@ class Library:
     preloaded: bool
     log: str = ""  # What the latest script wrote to stderr.
     tool_preload: Path | None = None
+    device_env: dict = field(default_factory=dict)  # What gives its programs GPUs.
 
     @property
     def env(self):
-        return {"LD_PRELOAD": str(self.path)} if self.preloaded else {}
+        return self.device_env | ({"LD_PRELOAD": str(self.path)} if self.preloaded else {})
 
     def script(self, *commands, env=None):
         """Runs harness commands in one new process and returns an answer for each.

@@ -7,6 +7,8 @@ from gguf import GGMLQuantizationType as Type
 from random_models import Shape, write_gguf
 from random_models.published import PUBLISHED
 
+from support.exactness import Picture
+
 WEIGHT_TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS"]
 WEIGHT_TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 CACHE_TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL"]
@@ -52,3 +54,12 @@ def write_lora(path, shape, targets, rank, alpha):
             tensors[f"{name}.lora_b"] = (second / rank).astype(np.float16)
     keys = {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": alpha}
     return write_gguf(path, shape.architecture, keys, tensors)
+
+
+def picture(shape, lines, columns, **options):
+    """Deepstack models take further rows, for some of their layers to add."""
+    further = shape.settings.get("n_deepstack_layers", max(shape.settings.get("deepstack_mapping", [0])))
+    width = shape.width * (1 + further)
+    rows = np.random.default_rng(lines).standard_normal((lines * columns, width)).round(2)
+    has_planes = "rope.dimension_sections" in shape.settings
+    return Picture(rows, columns, max(lines, columns) if has_planes else lines * columns, **options)

@@ -66,7 +66,12 @@ fn products_are_right_and_the_same_alone_together_and_packed() {
             assert!(error < if ty.block_len() == 1 { 1e-6 } else { 6e-3 }, "{name} {ty}: {error}");
             assert_eq!(bits(&plain_product(packed, &values)), bits(&expected), "{name} {ty}");
             assert_eq!(bits(&product(&*kernels, packed, &values)), bits(&together), "{name} {ty}");
+            let (original, mut unpacked) = (matrix.bytes, vec![0; matrix.bytes.len()]);
             for matrix in [matrix, packed] {
+                let panels = unpacked.chunks_mut(LANES * ty.row_bytes(cols));
+                panels.enumerate().for_each(|(panel, rows)| matrix.unpack(panel, rows));
+                assert!(unpacked == original, "{name} {ty}");
+                unpacked.fill(0);
                 assert_eq!(
                     bits(&product(&*kernels, matrix, &values[..cols])),
                     bits(&together[..rows]),

@@ -65,6 +65,17 @@ impl<'a> Matrix<'a> {
         Self { rows: rows.len(), bytes: &self.bytes[rows.start * self.ty.row_bytes(self.cols)..], ..self }
     }
 
+    /// Writes the rows of one panel as a file has them.
+    pub fn unpack(&self, panel: usize, rows: &mut [u8]) {
+        let row_bytes = self.ty.row_bytes(self.cols);
+        if !self.packed {
+            return rows.copy_from_slice(&self.bytes[panel * LANES * row_bytes..][..rows.len()]);
+        }
+        let layout = block_layout(self.ty).expect("the loader refuses other types");
+        let blocks = self.packed_blocks(layout, panel, 0..self.cols.div_ceil(layout.len));
+        rows.chunks_exact_mut(row_bytes).enumerate().for_each(|(lane, row)| blocks.unpack(layout, lane, row));
+    }
+
     /// Some blocks of one panel, packed into `staging` if they must be.
     #[inline(always)]
     pub(crate) fn blocks<'b, S: Simd>(

@@ -61,6 +61,23 @@ impl<'a> Blocks<'a> {
         Block { simd, planes, piece: 0 }
     }
 
+    /// Writes one lane's blocks as a file has them. Only a row of floats can end inside the last.
+    pub fn unpack(&self, layout: BlockLayout, lane: usize, row: &mut [u8]) {
+        let ((words_at, loose_at), loose) = (layout.starts(), layout.loose_bytes());
+        for (index, block) in row.chunks_mut(layout.bytes()).enumerate() {
+            let own = |plane: usize| &self.planes[plane][index * layout.plane_bytes(plane)..];
+            let planes: [_; WORD_PLANES] = std::array::from_fn(own);
+            let word = |at: usize| &planes[at % WORD_PLANES][64 * (at / WORD_PLANES) + 4 * lane..][..4];
+            let end = block.len().min(words_at + 4 * layout.words);
+            let (words, rest) = block[words_at..end].as_chunks_mut::<4>();
+            words.iter_mut().enumerate().for_each(|(at, target)| target.copy_from_slice(word(at)));
+            if !rest.is_empty() {
+                rest.copy_from_slice(&word(words.len())[..rest.len()]);
+            }
+            block[loose_at..][..loose].copy_from_slice(&own(WORD_PLANES)[loose * lane..][..loose]);
+        }
+    }
+
     /// Asks for up to `lines` more cache lines of each plane. What is left is good for nothing else.
     #[inline(always)]
     pub fn prefetch_some<S: Simd>(&mut self, simd: S, lines: usize) {

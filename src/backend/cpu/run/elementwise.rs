@@ -6,9 +6,6 @@ use crate::backend::cpu::rows::{sigmoid, softmax};
 use crate::error::Result;
 use crate::program::{Columns, Elementwise, Norm, ValueId, Write};
 
-/// What PyTorch divides a row of zeros by.
-const LEAST_LENGTH: f32 = 1e-12;
-
 impl Interpreter<'_, '_> {
     pub(super) fn copy(&mut self, from: Columns, to: Columns, parts: usize, len: usize) -> Result<()> {
         let [from_len, to_len] = [from, to].map(|side| self.values.width(side.value) / parts);
@@ -52,7 +49,8 @@ impl Interpreter<'_, '_> {
                 }
             }
             Elementwise::L2Normalize => compute.for_rows(rows, width, |_, row| {
-                let length = row.iter().map(|value| value * value).sum::<f32>().sqrt().max(LEAST_LENGTH);
+                let length =
+                    row.iter().map(|value| value * value).sum::<f32>().sqrt().max(Elementwise::LEAST_LENGTH);
                 row.iter_mut().for_each(|value| *value /= length);
             }),
             Elementwise::Softmax => rows.chunks_exact_mut(width).for_each(softmax),

@@ -7,10 +7,11 @@ use crate::adapter::{Adapters, Factor};
 use crate::backend::cpu::experts::Mixture;
 use crate::backend::cpu::weights::CpuWeights;
 use crate::backend::cpu::{Affine, Buffer, Compute, ProductTarget};
+use crate::backend::ubatch::spread;
 use crate::backend::{Observed, Observer, OutputRows, Stack};
 use crate::error::Result;
 use crate::kernels::{Finish, Matrix};
-use crate::program::{Activation, Experts, Linear, ValueId, Write};
+use crate::program::{Activation, Experts, Linear, Output, ValueId, Write};
 use crate::source::TensorInfo;
 
 /// The most matrices that share a step.
@@ -197,7 +198,7 @@ impl<'u> Interpreter<'_, 'u> {
     ) -> Result<()> {
         let (rows, n_rows) = (self.values.read(input), self.values.tokens().len());
         let (mut lora_matmul, _, outputs) = self.lora_matmul();
-        let Some(logits) = outputs.logits.as_deref_mut() else { return Ok(()) };
+        let Some(logits) = outputs.get(Output::Logits) else { return Ok(()) };
         let computed = &mut logits[..n_rows * output.outputs];
         lora_matmul.store(&rows, output, computed)?;
         if let Some(cap) = cap {
@@ -205,16 +206,5 @@ impl<'u> Interpreter<'_, 'u> {
         }
         spread(logits, output.outputs, n_vocab);
         Ok(())
-    }
-}
-
-/// Moves each row's `computed` logits to the end of its `n_vocab`. The tokens before them are impossible.
-fn spread(logits: &mut [f32], computed: usize, n_vocab: usize) {
-    if computed < n_vocab {
-        for row in (0..logits.len() / n_vocab).rev() {
-            let possible = (row + 1) * n_vocab - computed;
-            logits.copy_within(row * computed..(row + 1) * computed, possible);
-            logits[row * n_vocab..possible].fill(f32::NEG_INFINITY);
-        }
     }
 }

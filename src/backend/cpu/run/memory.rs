@@ -10,9 +10,7 @@ use crate::backend::cpu::{HeadSteps, Queries};
 use crate::error::Result;
 use crate::kernels::{GridMut, Scoring};
 use crate::memory::{CacheView, StatePart};
-use crate::program::{
-    Attend, DeltaScan, FilterId, HeadOps, KvSlot, Rotation, Scale, SsmScan, StoreKv, ValueId,
-};
+use crate::program::{Attend, DeltaScan, FilterId, HeadOps, KvSlot, Rotation, SsmScan, StoreKv, ValueId};
 
 /// [`HeadOps`] with the rows of their values.
 struct BoundHeadOps<'a> {
@@ -56,10 +54,7 @@ impl Interpreter<'_, '_> {
     }
 
     pub(super) fn attend(&mut self, op: &Attend) -> Result<()> {
-        let scale = match op.scale {
-            Scale::Fixed(scale) => scale,
-            Scale::MlaGainOver(divisor) => self.ubatch.rope.mla_gain / divisor,
-        };
+        let scale = op.scale.in_context(self.ubatch.rope);
         let heads = BoundHeadOps::new(&op.heads, &self.values);
         let queries = Queries {
             tokens: self.values.tokens(),

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod inputs;
+mod lent;
 mod matmul;
 mod memory;
 mod values;
@@ -11,9 +12,10 @@ use std::sync::Arc;
 
 use super::routing::Routing;
 use super::weights::CpuWeights;
-use super::{Buffer, Compute, Cpu};
+use super::{Buffer, Compute, Cpu, CpuStore};
 use crate::backend::{Executor, Ubatch};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{CacheId, KvStore, MemoryLayout};
 use crate::os::grow::Grow;
 use crate::program::{Op, Program};
 use values::ValueBuffers;
@@ -40,31 +42,46 @@ impl CpuExecutor {
         let (compute, buffers, scratch, all_tokens) = Default::default();
         Self { device, compute, buffers, scratch, all_tokens }
     }
-}
 
-impl Executor for CpuExecutor {
-    fn run(&mut self, program: &Program, ubatch: Ubatch) -> Result<()> {
+    /// Lets `steps` run any of a program's operations, in their order.
+    pub fn interpret<'u>(
+        &mut self,
+        program: &Program,
+        ubatch: Ubatch<'u>,
+        steps: impl FnOnce(&mut Interpreter<'_, 'u>) -> Result<()>,
+    ) -> Result<()> {
         let (Self { device, compute, buffers, scratch, all_tokens }, n_tokens) =
             (self, ubatch.positions.len());
         all_tokens.try_extend(all_tokens.len() as u32..n_tokens as u32, "a ubatch's buffers")?;
         buffers.resize_with(buffers.len().max(program.buffers()), RefCell::default);
         let values = ValueBuffers::new(program, buffers, &all_tokens[..n_tokens]);
         compute.run(ubatch.n_threads, |compute| {
-            Interpreter { compute, weights: &device.weights, scratch, values, ubatch }.run(program.ops())
+            steps(&mut Interpreter { compute, weights: &device.weights, scratch, values, ubatch })
         })
     }
 }
 
-struct Interpreter<'a, 'u: 'a> {
+impl Executor for CpuExecutor {
+    /// The SWA cache too gets room for every cell, so it is never full. Only what it uses costs memory.
+    fn kv_store(&self, layout: &MemoryLayout, cache: CacheId) -> Result<Box<dyn KvStore>> {
+        Ok(Box::new(CpuStore::new(layout.cache(cache).clone(), layout.capacity.cells)?))
+    }
+
+    fn run(&mut self, program: &Program, ubatch: Ubatch) -> Result<()> {
+        self.interpret(program, ubatch, |interpreter| interpreter.run(program.ops()))
+    }
+}
+
+pub struct Interpreter<'a, 'u: 'a> {
     compute: &'a mut Compute,
     weights: &'a CpuWeights,
     scratch: &'a mut OpScratch,
-    values: ValueBuffers<'a>,
-    ubatch: Ubatch<'u>,
+    pub values: ValueBuffers<'a>,
+    pub ubatch: Ubatch<'u>,
 }
 
 impl Interpreter<'_, '_> {
-    fn run(&mut self, ops: &[Op]) -> Result<()> {
+    pub fn run(&mut self, ops: &[Op]) -> Result<()> {
         for op in ops {
             if self.values.tokens().is_empty() {
                 break;
@@ -74,7 +91,7 @@ impl Interpreter<'_, '_> {
         Ok(())
     }
 
-    fn execute(&mut self, op: &Op) -> Result<()> {
+    pub fn execute(&mut self, op: &Op) -> Result<()> {
         match op {
             Op::Layer(_) => self.check_abort(),
             Op::Slabs { rows, ops } => self.values.slabs(*rows).try_for_each(|slab| {
@@ -125,7 +142,7 @@ impl Interpreter<'_, '_> {
         }
     }
 
-    fn check_abort(&mut self) -> Result<()> {
+    pub fn check_abort(&mut self) -> Result<()> {
         match self.ubatch.abort.as_mut().is_some_and(|abort| abort()) {
             true => Err(Error::new(ErrorKind::Cancelled, "the abort callback stopped the batch")),
             false => Ok(()),
