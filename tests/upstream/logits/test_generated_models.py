@@ -26,6 +26,8 @@ def test_sharpened_model_passes_and_fails_once_a_part_is_zeroed(ours, upstream, 
         expected.check(ours)
         names = [tensor.name for tensor in gguf.GGUFReader(path).tensors]
         present = {part: pattern for part, pattern in VICTIMS.items() if any(re.search(pattern, n) for n in names)}
+        if architecture == "qwen3next":
+            del present["ssm"]  # It is generated with both layouts of that input, and only the newer is read.
         assert present.keys() >= ({"ssm"} if architecture == "mamba2" else {"queries", "down"})
         for part, pattern in present.items():
 
