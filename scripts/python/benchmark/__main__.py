@@ -14,6 +14,7 @@ SECTIONS = {
     "text": "tokenizing, grammar masks and sampling",
     "load": "from starting a process to its first token",
     "idle": "the CPU that a context takes between decodes",
+    "devices": "layers on two RPC servers or the GPUs of --backend, with and without the experts",
     "quantize": "time and memory of quantizing the 1.5B shape",
     "quantize-error": "the logit error of SmolLM2 in each type",
 }
@@ -42,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION", help="what to measure (default: everything)")
     add("--ik", type=existing_file, metavar="PATH", help="ik_llama.cpp's llama-bench, as a further peer")
+    add("--backend", type=existing_file, metavar="PATH", help="a plug-in of ggml's, such as libggml-cuda.so")
     add("--library", type=existing_file, metavar="PATH", help="the libllama to measure (default: a new release build)")
     add("--model", action="append", metavar="TEXT", help="only models with this in their file name; may be repeated")
     add("--threads", type=positive, default=2, metavar="N", help="(default: 2)")

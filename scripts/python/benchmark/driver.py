@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import quantizing
+from . import devices, quantizing
 from .engines import BenchmarkError, Engine, build_harness, run
 from .models import MODELS, Model
 from .places import ROOT, UPSTREAM_AMX_KERNELS
@@ -56,6 +56,7 @@ def _measure(arguments: argparse.Namespace, scratch: Path) -> None:
         harness=build_harness(scratch),
         output=arguments.output,
         measure_ceilings=not arguments.no_ceilings,
+        backend=arguments.backend,
     )
     setup.ours.check_preload(setup.harness)
     setup.output.mkdir(parents=True, exist_ok=True)
@@ -68,7 +69,7 @@ def _measure(arguments: argparse.Namespace, scratch: Path) -> None:
     parts = [describe_run(setup)]
     print(parts[0])
     for name in arguments.sections:
-        for table in (SECTIONS | quantizing.SECTIONS)[name](setup):
+        for table in (SECTIONS | devices.SECTIONS | quantizing.SECTIONS)[name](setup):
             parts.append(table.markdown())
             print(parts[-1], flush=True)
     (setup.output / "results.md").write_text("\n".join(parts))

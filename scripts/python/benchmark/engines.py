@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -66,10 +66,11 @@ class Engine:
     llama_bench: Path = UPSTREAM_BIN / "llama-bench"
     preload: Path | None = None
     options: tuple[str, ...] = ()
+    more_env: dict[str, str] = field(default_factory=dict)
 
     @property
     def env(self) -> dict[str, str]:
-        return dict(os.environ, LD_PRELOAD=str(self.preload or ""))
+        return dict(os.environ, LD_PRELOAD=str(self.preload or ""), **self.more_env)
 
     def bench(self, model: Model, threads: int, *options: object) -> list[list[float]]:
         """Runs llama-bench. Returns each of its tests' tokens a second, one figure for each repetition."""

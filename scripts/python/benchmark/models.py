@@ -71,12 +71,13 @@ _SMALL = replace(_qwen("qwen3", 28, 1024, 3072, 16, 8), tied_output=True)
 _EXPERTS = replace(_qwen("qwen3moe", 4, 2048, 768, 32, 4), experts=128, experts_used=8)
 
 SMALL = Model("Qwen3-0.6B Q4_0", "qwen3-0.6b-q4_0.gguf", "Q4_0", _SMALL)
+EXPERTS = Model("Qwen3-30B-A3B, 4 layers, Q4_0", "qwen3-30b-a3b-4l-q4_0.gguf", "Q4_0", _EXPERTS)
 _QWEN = [
     SMALL,
     Model("Qwen3-0.6B Q8_0", "qwen3-0.6b-q8_0.gguf", "Q8_0", _SMALL),
     Model("R1-Qwen-1.5B Q4_K_M", "r1-1.5b-q4_k_m.gguf", "Q4_K_M", _qwen("qwen2", 28, 1536, 8960, 12, 2)),
     Model("R1-Qwen-7B, 4 layers, IQ4_XS", "r1-7b-4l-iq4_xs.gguf", "IQ4_XS", _qwen("qwen2", 4, 3584, 18944, 28, 4)),
-    Model("Qwen3-30B-A3B, 4 layers, Q4_0", "qwen3-30b-a3b-4l-q4_0.gguf", "Q4_0", _EXPERTS),
+    EXPERTS,
 ]
 
 _QWEN35 = PUBLISHED["qwen3.5-2b"].but(layers=4, width=2048, feed_forward=6144, vocab_size=248320)

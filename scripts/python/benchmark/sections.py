@@ -32,6 +32,7 @@ class Setup:
     harness: Path
     output: Path
     measure_ceilings: bool
+    backend: Path | None
 
     def in_turns(
         self, label: str, contenders: Sequence[Contender], measure: Callable[[Contender], Sequence[float]]
@@ -48,13 +49,13 @@ class Setup:
     def compare(self, label: str, measure: Callable[[Engine], float], *, is_time: bool = False) -> list[str]:
         """A row for `against_upstream`."""
         [ours], [upstream] = self.in_turns(label, [self.ours, self.upstream], lambda engine: [measure(engine)])
-        return _row(label, ours, upstream, is_time=is_time)
+        return comparison_row(label, ours, upstream, is_time=is_time)
 
     def against_upstream(self, title: str, rows: Sequence[Sequence[str]]) -> Table:
         return Table(title, ["", self.ours.name, self.upstream.name, "Speed-up"], rows)
 
 
-def _row(label: str, ours: float, upstream: float, *, is_time: bool = False) -> list[str]:
+def comparison_row(label: str, ours: float, upstream: float, *, is_time: bool = False) -> list[str]:
     return [label, figure(ours), figure(upstream), f"{upstream / ours if is_time else ours / upstream:.2f}x"]
 
 
@@ -134,7 +135,7 @@ def depth(setup: Setup) -> Iterator[Table]:
         print(f"Depth {DEPTH}, {cache} cache", file=sys.stderr)
         options = ["-d", DEPTH, "-p", 0, "-n", 32, "-r", setup.turns, "-ctk", cache, "-ctv", cache]
         upstream, ours = (median(e.bench(SMALL, setup.threads, *options)[0]) for e in (setup.upstream, setup.ours))
-        rows.append(_row(f"{cache} cache", ours, upstream))
+        rows.append(comparison_row(f"{cache} cache", ours, upstream))
     yield setup.against_upstream(f"Generating at depth {DEPTH} on {SMALL.title}, tokens/s", rows)
 
 
