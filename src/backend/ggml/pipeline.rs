@@ -97,6 +97,7 @@ impl Pipeline {
     }
 
     pub fn enter(&mut self, flight: Flight, caller: &mut Caller) -> Result<()> {
+        self.landed = None;
         self.flights.push_back(flight);
         self.advance(caller)
     }

@@ -27,7 +27,7 @@ impl Ggml {
         let (has_registry, computes) =
             (loaded::global(c"ggml_backend_dev_count"), loaded::global(c"ggml_init"));
         if let Some(folder) = named_folder().filter(|_| has_registry.and(computes).is_none()) {
-            let ggml = Self::open_in(&folder);
+            let ggml = Self::open_in(&folder, &FILE_NAMES);
             return ggml
                 .map(Some)
                 .ok_or_else(|| invalid!("{SETTING}: no libggml.so in {} loads", folder.display()));
@@ -36,11 +36,12 @@ impl Ggml {
             return Ok(has_registry.map(|_| Self::Global));
         }
         let loaded = || FILE_NAMES.into_iter().find_map(Library::find).map(Self::Private);
-        Ok(own_folder().and_then(|folder| Self::open_in(&folder)).or_else(loaded))
+        // Unasked, only one that is likely to be of use is loaded.
+        Ok(own_folder().and_then(|folder| Self::open_in(&folder, &FILE_NAMES[..1])).or_else(loaded))
     }
 
-    fn open_in(folder: &Path) -> Option<Self> {
-        FILE_NAMES.into_iter().find_map(|name| {
+    fn open_in(folder: &Path, names: &[&CStr]) -> Option<Self> {
+        names.iter().find_map(|name| {
             let path = c_path(&folder.join(OsStr::from_bytes(name.to_bytes())))?;
             // SAFETY: the stock libllama would have had this library loaded too, or the user has named it.
             unsafe { Library::open(&path, libc::RTLD_NODELETE) }.map(Self::Private)
