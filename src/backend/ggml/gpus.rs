@@ -34,6 +34,8 @@ pub struct GpuRequest<'a> {
 pub struct Gpus {
     /// Those that get layers, then those that only an override names.
     pub(super) devices: Vec<DeviceHandle>,
+    /// The most that one of them asks of a tensor's first byte.
+    pub(super) alignment: usize,
     /// For each that gets layers, where its share of 1 ends.
     shares: Vec<f32>,
     n_gpu_layers: usize,
@@ -76,8 +78,19 @@ impl Gpus {
             devices.extend(buffer_type.device().filter(|device| !devices.contains(device)));
             overrides.push((pattern, buffer_type));
         }
+        let mut alignment = 1;
+        for device in &devices {
+            alignment = alignment.max(device.buffer_type()?.alignment());
+        }
         let n_gpu_layers = request.n_gpu_layers;
-        Ok((!devices.is_empty()).then_some(Self { devices, shares, n_gpu_layers, overrides, joined }))
+        Ok((!devices.is_empty()).then_some(Self {
+            devices,
+            alignment,
+            shares,
+            n_gpu_layers,
+            overrides,
+            joined,
+        }))
     }
 
     /// Those that get layers.

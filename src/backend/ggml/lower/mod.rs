@@ -128,7 +128,8 @@ impl Lowering<'_, '_> {
             "a scheduler has one graph at a time, so no ubatch returns to one"
         );
         if latest != Some(scheduler) {
-            self.drafts.push(Draft { scheduler, ..Draft::default() });
+            let nodes = Rc::new(Nodes::aligned_to(self.target.model.gpus.alignment));
+            self.drafts.push(Draft { scheduler, nodes, ..Draft::default() });
         }
         self.nodes().gpu.set(gpu);
         match op {

@@ -76,6 +76,7 @@ functions! {
 
     ggml_backend_buft_name(BufferType) -> *const c_char;
     ggml_backend_buft_get_device(BufferType) -> Option<DeviceHandle>;
+    ggml_backend_buft_get_alignment(BufferType) -> usize;
     ggml_backend_buft_is_host(BufferType) -> bool;
     ggml_backend_buft_alloc_buffer(BufferType, usize) -> Handle;
     ggml_backend_alloc_ctx_tensors_from_buft(Handle, BufferType) -> Handle;

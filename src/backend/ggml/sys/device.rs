@@ -174,6 +174,12 @@ impl BufferType {
         device.filter(|device| device.kind() != DeviceKind::Cpu)
     }
 
+    /// Of each tensor's first byte.
+    pub fn alignment(self) -> usize {
+        // SAFETY: the buffer type is ggml's.
+        unsafe { ggml!(ggml_backend_buft_get_alignment(self)) }
+    }
+
     pub(super) fn out_of_memory(self, bytes: usize, purpose: &str) -> Error {
         match self.device() {
             Some(device) if device.is_remote() && device.free_bytes().is_none() => device.unreachable(),

@@ -35,6 +35,7 @@ pub struct Nodes {
     pub(super) arena: Arena,
     /// For the nodes that are made next.
     pub gpu: Cell<usize>,
+    alignment: usize,
     pub(super) placed: RefCell<Vec<(Tensor, usize)>>,
     pub(super) host_tasks: RefCell<Vec<Tensor>>,
 }
@@ -80,6 +81,10 @@ impl Nodes {
         (x: Tensor, least: f32, most: f32) { clamp ggml_clamp }
         (a: Tensor, b: Tensor, axis: i32) { concat ggml_concat }
         (gate: Tensor, x: Tensor, steepness: f32, limit: f32) { swiglu_oai ggml_swiglu_oai }
+    }
+
+    pub fn aligned_to(alignment: usize) -> Self {
+        Self { alignment, ..Self::default() }
     }
 
     /// What the host writes before each run.
@@ -135,11 +140,15 @@ impl Nodes {
         unsafe { ggml!(ggml_reshape_4d(self.arena.context(), x, a, b, c, d)) }
     }
 
-    /// `strides` are those of all axes but the first. They and `offset` are in bytes.
+    /// `strides` are those of all axes but the first. They and `offset` are in bytes. A view into the graph's own
+    /// memory is copied if it is not aligned: many of Vulkan's operations claim to take one, and end the process.
     pub fn view(&self, x: Tensor, dims: [usize; 4], strides: [usize; 3], offset: usize) -> Tensor {
         let ([a, b, c, d], [e, f, g]) = (four(dims), strides);
         // SAFETY: the context has room, and the tensor is alive.
-        unsafe { ggml!(ggml_view_4d(self.arena.context(), x, a, b, c, d, e, f, g, offset)) }
+        let view = unsafe { ggml!(ggml_view_4d(self.arena.context(), x, a, b, c, d, e, f, g, offset)) };
+        let is_transient = view.raw().view_src.is_some_and(|whole| whole.raw().buffer.is_null());
+        let is_aligned = view.raw().view_offs.is_multiple_of(self.alignment);
+        if is_transient && !is_aligned { self.copy(view) } else { view }
     }
 
     /// A range of one axis.

@@ -17,7 +17,7 @@ pub(super) struct RawTensor {
     flags: i32,
     pub src: [Option<Tensor>; 10],
     pub view_src: Option<Tensor>,
-    view_offs: usize,
+    pub view_offs: usize,
     data: *mut u8,
     pub name: [u8; 64],
     extra: *mut c_void,
