@@ -18,8 +18,8 @@ use crate::source::Source;
 /// With no weights yet: the host's CPU, beside any GPUs that were chosen.
 pub fn device(gpus: Option<ggml::Gpus>) -> Box<dyn Device> {
     match gpus {
-        Some(gpus) => Box::new(ggml::Offload::new(gpus)),
-        None => Box::new(cpu::Cpu::default()),
+        Some(gpus) if !cfg!(cpu_only) => Box::new(ggml::Offload::new(gpus)),
+        _ => Box::new(cpu::Cpu::default()),
     }
 }
 

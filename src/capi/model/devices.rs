@@ -20,6 +20,9 @@ unsafe fn until<'a, T>(list: *const T, is_last: impl Fn(&T) -> bool) -> Option<&
 
 /// `None` if all runs on the CPU.
 pub(super) unsafe fn gpus(params: &llama_model_params) -> Result<Option<Gpus>> {
+    if cfg!(cpu_only) {
+        return Ok(None);
+    }
     // SAFETY: the caller's contract.
     let (devices, overrides) = unsafe {
         (
