@@ -90,9 +90,10 @@ impl<'p> Walk<'_, 'p> {
             Op::Layer(layer) => placing.weights.layers[*layer].or(placing.uploader(self.rows)),
             Op::Input(_) | Op::Embed(_) | Op::AddRows { .. } | Op::ShiftKeys { .. } => None,
             Op::RopeTable { .. } | Op::ShiftTable { .. } | Op::QueryGains { .. } => None,
-            Op::Attend(op) => placing
-                .of_memory(op.slot.layer)
-                .or(placing.uploader(self.rows).filter(|_| placing.has_few_sequences)),
+            Op::Attend(op) => placing.of_memory(op.slot.layer).or_else(|| {
+                let uploader = placing.uploader(self.rows).filter(|_| placing.has_few_sequences)?;
+                Some(placing.weights.layers[op.slot.layer].unwrap_or(uploader))
+            }),
             Op::StoreKv(op) => placing.of_memory(op.slot.layer),
             Op::Conv { layer, .. } => placing.of_memory(*layer),
             Op::DeltaScan(op) => placing.of_memory(op.layer),

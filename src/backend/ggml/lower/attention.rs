@@ -127,7 +127,9 @@ impl Lowering<'_, '_> {
             let is_supported = self.supports(fused);
             self.refuses_lists |= is_listed && !is_supported;
             if is_supported || is_listed {
-                return Ok(nodes.reshape(fused, dims));
+                // When it measures, ggml puts this node with its neighbours, so it gets one that takes no memory.
+                let is_measured_alone = sight.on_host && self.target.placing.weights.is_phantom;
+                return Ok(nodes.reshape(if is_measured_alone { nodes.sqr(fused) } else { fused }, dims));
             }
             if self.target.placing.weights.sharding.caches.contains_key(&op.slot.layer) {
                 return Err(unsupported!(
