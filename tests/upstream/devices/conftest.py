@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,7 +33,11 @@ def own_servers(tmp_path):
 @pytest.fixture
 def device_env(request):
     """New servers for each test, since a graph that ends one would fail all later tests too."""
-    return {"GGML_BACKEND_PATH": BACKEND} if BACKEND else request.getfixturevalue("own_servers")()[1]
+    if not BACKEND:
+        return request.getfixturevalue("own_servers")()[1]
+    # The stock tools link their back ends, and load a plug-in only for an option about devices.
+    name = Path(BACKEND).stem.removeprefix("libggml-")
+    return {"GGML_BACKEND_PATH": BACKEND, "LLAMA_ARG_DEVICE": f"{name}0,{name}1"}
 
 
 @pytest.fixture

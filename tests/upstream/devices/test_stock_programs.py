@@ -62,7 +62,8 @@ def test_fit_leaves_layers_on_the_host_when_the_gpus_are_short(offloaded, chat_m
 def test_imatrix_sees_the_products_on_gpus(ours, offloaded, chat_model, tmp_path):
     def sums(library, name):
         text = UPSTREAM_SOURCE / "README.md"
-        library.tool("llama-imatrix", "-m", chat_model, "-f", text, "-c", 64, "--chunks", 1, "-o", tmp_path / name)
+        options = ["-m", chat_model, "-f", text, "-c", 64, "--chunks", 1, "-lv", 4, "-o", tmp_path / name]
+        assert ("offloaded 31/31" in library.tool("llama-imatrix", *options).stderr) == (library is offloaded)
         tensors = gguf.GGUFReader(tmp_path / name).tensors
         return {tensor.name: tensor.data for tensor in tensors if tensor.name.endswith((".in_sum2", ".counts"))}
 
