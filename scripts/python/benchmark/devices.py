@@ -48,13 +48,15 @@ def _compare(setup: Setup, label: str, model: Model, threads: int, *options: obj
 
 def devices(setup: Setup) -> Iterator[Table]:
     lengths, half = ("-p", PROMPT, "-n", GENERATED), max(setup.threads // 2, 1)
+    # Two busy cores are the noisiest case, so there the libraries change places after every run.
+    often = replace(setup, turns=4 * setup.turns)
     rows = [
         *_compare(setup, "all offloaded", SMALL, setup.threads, *lengths),
         *_compare(setup, "all offloaded", EXPERTS, setup.threads, *lengths),
         *_compare(setup, "experts on the CPU", EXPERTS, setup.threads, *lengths, *CPU_MOE),
         *_compare(setup, "experts on the CPU", DEEP_EXPERTS, setup.threads, "-p", 64, "-n", 16, *CPU_MOE),
         # Each server has its own cores, so they gain by working at the same time.
-        *_compare(setup, "eight ubatches", SMALL, half, "-p", 2 * PROMPT, "-n", 0, "-ub", PROMPT // 4),
+        *_compare(often, "eight ubatches", SMALL, half, "-p", 2 * PROMPT, "-n", 0, "-ub", PROMPT // 4, "-r", 1),
     ]
     yield setup.against_upstream(f"Tokens/s on {setup.backend.stem if setup.backend else 'two RPC servers'}", rows)
 
