@@ -16,7 +16,9 @@ def ggml_rs(ours):
 
 def test_types_and_devices(ggml_rs, upstream):
     script = [("ggml_type", int(kind)) for kind in gguf.GGMLQuantizationType] + ["ggml_devices"]
-    assert ggml_rs(*script) == upstream.script(*script)
+    *types, (devices, backends, *cpu) = upstream.script(*script)
+    # The stock build also has the RPC back end, with no device.
+    assert ggml_rs(*script) == [*types, [devices, backends - 1, *cpu]]
 
 
 def test_metadata(ggml_rs, upstream, real_model, tmp_path):
