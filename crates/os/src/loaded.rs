@@ -40,6 +40,10 @@ pub fn file_of(address: usize) -> Option<CString> {
 
 /// A symbol that this library could link against.
 pub fn global(name: &CStr) -> Option<NonNull<c_void>> {
+    // Miri has no loader.
+    if cfg!(miri) {
+        return None;
+    }
     // SAFETY: the name ends in a NUL.
     found(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
 }
