@@ -37,13 +37,7 @@ def test_the_server_fits_serves_in_parallel_and_restores_a_slot(offloaded, chat_
         for capital, answer in zip(CAPITALS.values(), answers, strict=True):
             assert capital in answer.choices[0].message.content
 
-        request = {"prompt": "The days of the week are Monday, Tuesday,", "n_predict": 6, "temperature": 0}
-        first = server.post("/completion", id_slot=0, **request)
-        saved = server.post("/slots/0?action=save", filename="slot.bin")
-        server.post("/slots/0?action=erase")
-        assert server.post("/slots/2?action=restore", filename="slot.bin")["n_restored"] == saved["n_saved"] > 6
-        second = server.post("/completion", id_slot=2, **request)
-    assert (second["timings"]["prompt_n"], second["content"]) == (1, first["content"])
+        server.assert_restores_a_slot("The days of the week are Monday, Tuesday,", 6)
     log = (tmp_path / "server.log").read_text()
     assert "successfully fit params" in log and "offloaded 31/31 layers" in log
 

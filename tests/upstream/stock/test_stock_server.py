@@ -58,14 +58,7 @@ def test_prompt_reuse(server):
 
 
 def test_slot_save_and_restore(server):
-    request = {"prompt": "Once upon a time, in a village by the sea, there", "n_predict": 12, "temperature": 0}
-    first = server.post("/completion", id_slot=0, **request)
-    saved = server.post("/slots/0?action=save", filename="slot.bin")
-    server.post("/slots/0?action=erase")
-    assert server.post("/slots/2?action=restore", filename="slot.bin")["n_restored"] == saved["n_saved"] > 12
-    second = server.post("/completion", id_slot=2, **request)
-    assert second["timings"]["prompt_n"] == 1
-    assert second["content"] == first["content"]
+    server.assert_restores_a_slot("Once upon a time, in a village by the sea, there", 12)
 
 
 def test_a_request_that_is_too_long_is_refused_and_the_next_is_served(server):

@@ -40,6 +40,17 @@ class Server:
             model="any", messages=messages, temperature=0, max_tokens=max_tokens, **options
         )
 
+    def assert_restores_a_slot(self, prompt, n_predict):
+        """A saved slot, restored into another, gives the same text without reading the prompt again."""
+        request = {"prompt": prompt, "n_predict": n_predict, "temperature": 0}
+        first = self.post("/completion", id_slot=0, **request)
+        saved = self.post("/slots/0?action=save", filename="slot.bin")
+        self.post("/slots/0?action=erase")
+        assert self.post("/slots/2?action=restore", filename="slot.bin")["n_restored"] == saved["n_saved"] > n_predict
+        second = self.post("/completion", id_slot=2, **request)
+        assert second["timings"]["prompt_n"] == 1
+        assert second["content"] == first["content"]
+
     def mapped_files(self):
         return set(re.findall(r"/.*", Path(f"/proc/{self.pid}/maps").read_text()))
 
